@@ -1,0 +1,1 @@
+"""A GPU kernel autotuning service."""

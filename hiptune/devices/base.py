@@ -1,0 +1,88 @@
+"""The interface that every backend implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+
+from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import Launch
+
+# Runs one launch, given the address of each buffer by name and a stream handle.
+Launcher = Callable[[Mapping[str, int], int], None]
+
+
+class CompileError(Exception):
+    """The compiler refused the source. The message is its log."""
+
+
+class DeviceError(Exception):
+    """A runtime call failed. After a fault in a kernel, only a new process can use the device."""
+
+
+class Compiler(ABC):
+    """Compiles for a target without needing a device. It may kill its process: see `CompilePool`."""
+
+    @property
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def options(self, target: str) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def compile(self, source: str, target: str) -> bytes: ...
+
+
+class Module(ABC):
+    """A loaded code object."""
+
+    @abstractmethod
+    def launcher(self, launch: Launch) -> Launcher:
+        """Do all the work that does not depend on addresses, such as opting in to large shared memory."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Graph(ABC):
+    """Recorded launches."""
+
+    @abstractmethod
+    def time_us(self) -> float:
+        """Replay once, wait, and give the time on the device."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Device(ABC):
+    """An open device. Addresses are plain integers, aligned to 256 bytes; work is ordered on `stream`."""
+
+    info: DeviceInfo
+    stream: int
+    identifier: str  # names this physical device in every process of the machine
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def fill(self, address: int, byte: int, size: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def download(self, address: int, size: int) -> bytes:
+        """Wait for the stream, then read."""
+
+    @abstractmethod
+    def load(self, binary: bytes) -> Module: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def record(self, launches: Callable[[], None]) -> Graph:
+        """Capture, without running them, the launches that the callback makes on `stream`."""

@@ -1,0 +1,1 @@
+"""The types that every layer shares, from the request to the database."""

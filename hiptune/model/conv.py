@@ -1,0 +1,216 @@
+"""Sliding-window problems in one to three dimensions: convolution and image to column."""
+
+import re
+from math import prod
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field
+
+from hiptune.model.errors import invalid
+from hiptune.model.plan import OUT, Operand, packed_strides
+from hiptune.model.problem import (
+    MAX_EXTENT,
+    PACKED,
+    AnyCase,
+    Epilogue,
+    Extent,
+    Number,
+    Problem,
+    Stride,
+    lower_case,
+    read_shape,
+)
+
+_LAYOUTS = dict.fromkeys(("ncw", "ncl", "ncdhw", "channels_first"), "nchw") | dict.fromkeys(
+    ("nwc", "nlc", "ndhwc", "channels_last", "channels_last_3d"), "nhwc"
+)
+
+
+def _layout(value: object) -> object:
+    return _LAYOUTS.get(str(lower_case(value)).removeprefix("torch."), lower_case(value))
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return re.split("[xX×]", value)
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_PerDimension = Field(min_length=1, max_length=3)
+Extents = Annotated[tuple[Extent, ...], _PerDimension, BeforeValidator(_as_list)]
+Pad = Annotated[int, Field(ge=0, le=MAX_EXTENT), Number]
+Pads = Annotated[tuple[Pad, ...], _PerDimension, BeforeValidator(_as_list)]
+
+
+class Windowed(Problem):
+    """A filter window that slides over a batch of padded images."""
+
+    n: Extent
+    c: Extent
+    input: Extents
+    filter: Extents
+    stride: Extents = (1,)
+    pad: Pads = (0,)
+    dilation: Extents = (1,)
+    groups: Extent = 1
+    layout: Annotated[Literal["nchw", "nhwc"], BeforeValidator(_layout)] = "nchw"
+    input_batch_stride: Stride = PACKED
+    output_batch_stride: Stride = PACKED
+
+    @property
+    def rank(self) -> int:
+        return len(self.input)
+
+    @property
+    def output_extents(self) -> tuple[int, ...]:
+        dimensions = zip(self.input, self.filter, self.stride, self.pad, self.dilation, strict=True)
+        return tuple(
+            (extent + 2 * pad - dilation * (taps - 1) - 1) // stride + 1
+            for extent, taps, stride, pad, dilation in dimensions
+        )
+
+    @property
+    def image(self) -> Operand:
+        return self._tensor("x", (self.n, self.c, *self.input), self.input_batch_stride)
+
+    def _tensor(self, name: str, shape: tuple[int, ...], first_stride: int) -> Operand:
+        """A tensor with channels on its second axis, lying in this problem's layout."""
+        if self.layout == "nchw":
+            return self._operand(name, shape, (first_stride, *packed_strides(shape[1:])))
+        return self._operand(name, shape, (first_stride, 1, *packed_strides((*shape[2:], shape[1]))[:-1]))
+
+    def _settled_window(self) -> Self:
+        if len(self.filter) != self.rank:
+            raise invalid("filter", f"has {len(self.filter)} extents, but input has {self.rank}")
+        if self.c % self.groups:
+            raise invalid("groups", f"{self.groups} does not divide the {self.c} input channels")
+        dilations = zip(self._per_dimension("dilation"), self.filter, strict=True)
+        problem = self._with(
+            stride=self._per_dimension("stride"),
+            pad=self._per_dimension("pad"),
+            dilation=tuple(dilation if taps > 1 else 1 for dilation, taps in dilations),
+        )
+        for axis, outputs in enumerate(problem.output_extents):
+            padded = problem.input[axis] + 2 * problem.pad[axis]
+            if padded > MAX_EXTENT:
+                raise invalid(
+                    "pad", f"the padded input has {padded} elements along an axis, over {MAX_EXTENT}"
+                )
+            if outputs < 1:
+                reach = problem.dilation[axis] * (problem.filter[axis] - 1) + 1
+                raise invalid(
+                    "filter", f"reaches over {reach} elements, larger than the padded input's {padded}"
+                )
+        return problem
+
+    def _per_dimension(self, field: str) -> tuple[int, ...]:
+        values: tuple[int, ...] = getattr(self, field)
+        if len(values) not in (1, self.rank):
+            raise invalid(field, f"has {len(values)} values, but input has {self.rank} extents")
+        return values * (self.rank // len(values))
+
+    def _settled_batches(self, output_elements: int, written: str | None) -> Self:
+        """Fill in the batch strides. `written` names the one that belongs to the result."""
+        strides = {}
+        sizes = {"input_batch_stride": self.c * prod(self.input), "output_batch_stride": output_elements}
+        for field, elements in sizes.items():
+            given = getattr(self, field)
+            strides[field] = elements if given == PACKED or self.n == 1 else given
+            if field == written and strides[field] < elements:
+                raise invalid(field, f"{given} makes outputs of {elements} elements overlap")
+        problem = self._with(**strides)
+        plain = problem._with(layout="nchw")
+        pairs = zip(problem.operands, plain.operands, strict=True)
+        return plain if all(one.moving_strides == other.moving_strides for one, other in pairs) else problem
+
+
+class Conv(Windowed, Epilogue):
+    """A convolution or one of its gradients. The fields describe the forward problem in every direction."""
+
+    op: Literal["conv"] = "conv"
+    k: Extent
+    direction: Annotated[Literal["forward", "backward_data", "backward_weight"], AnyCase] = "forward"
+    mode: Annotated[Literal["cross_correlation", "convolution"], AnyCase] = "cross_correlation"
+
+    @classmethod
+    def fields_from_shape(cls, shape: str) -> dict[str, Any]:
+        form = "the input and weight shapes, like NxCxHxW,KxCxRxS"
+        image, _, weights = shape.partition(",")
+        n, c, *extents = read_shape(image, {3, 4, 5}, form)
+        k, group_channels, *taps = read_shape(weights, {2 + len(extents)}, form)
+        if c % group_channels:
+            raise invalid("shape", f"the weights' {group_channels} channels do not divide the input's {c}")
+        return {"n": n, "c": c, "k": k, "input": extents, "filter": taps, "groups": c // group_channels}
+
+    def settled(self) -> Self:
+        problem = self._settled_window()
+        if self.k % self.groups:
+            raise invalid("groups", f"{self.groups} does not divide the {self.k} output channels")
+        if self.direction != "forward" and self.epilogue_fields:
+            raise invalid(
+                self.epilogue_fields[0], f"applies only to forward convolutions, not {self.direction}"
+            )
+        if prod(self.filter) == 1:
+            problem = problem._with(mode="cross_correlation")
+        written = {"forward": "output_batch_stride", "backward_data": "input_batch_stride"}
+        return problem._settled_batches(self.k * prod(problem.output_extents), written.get(self.direction))
+
+    @property
+    def weights(self) -> Operand:
+        shape = (self.k, self.c // self.groups, *self.filter)
+        return self._tensor("w", shape, prod(shape[1:]))
+
+    @property
+    def features(self) -> Operand:
+        """The forward result `y`, or its gradient `dy`."""
+        return self._tensor("dy", (self.n, self.k, *self.output_extents), self.output_batch_stride)
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        if self.direction == "forward":
+            return (self.image, self.weights, *self._epilogue_inputs(self.k))
+        return (
+            (self.features, self.weights)
+            if self.direction == "backward_data"
+            else (self.image, self.features)
+        )
+
+    @property
+    def output(self) -> Operand:
+        results = {"forward": self.features, "backward_data": self.image, "backward_weight": self.weights}
+        return results[self.direction].model_copy(update={"name": OUT})
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.n * prod(self.output_extents) * self.weights.count
+
+
+class Im2col(Windowed):
+    """Copies every window into a packed `[n, *output, groups, *filter, c/groups]` tensor."""
+
+    op: Literal["im2col"] = "im2col"
+
+    @classmethod
+    def fields_from_shape(cls, shape: str) -> dict[str, Any]:
+        form = "the input shape and filter extents, like NxCxHxW,RxS"
+        image, _, window = shape.partition(",")
+        n, c, *extents = read_shape(image, {3, 4, 5}, form)
+        return {"n": n, "c": c, "input": extents, "filter": read_shape(window, {len(extents)}, form)}
+
+    def settled(self) -> Self:
+        problem = self._settled_window()
+        elements = prod(problem.output_extents) * prod(self.filter) * self.c
+        return problem._settled_batches(elements, "output_batch_stride")
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return (self.image,)
+
+    @property
+    def output(self) -> Operand:
+        columns = (*self.output_extents, self.groups, *self.filter, self.c // self.groups)
+        return self._operand(OUT, (self.n, *columns), (self.output_batch_stride, *packed_strides(columns)))
+
+    @property
+    def flops(self) -> int:
+        return 0

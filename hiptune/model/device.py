@@ -1,0 +1,52 @@
+"""A description of a device, complete enough to plan for it without having it."""
+
+import re
+from typing import Literal
+
+from pydantic import computed_field
+
+from hiptune.model.plan import Dim3
+from hiptune.model.record import Record
+
+Backend = Literal["hip", "cuda", "cpu"]
+
+
+class DeviceId(Record):
+    """A device model. All devices with one key share their results."""
+
+    backend: Backend
+    arch: str  # gfx942, sm_90, x86_64: no feature suffixes
+    name: str
+    compute_units: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def key(self) -> str:
+        words = f"{self.backend} {self.arch} {self.name} {self.compute_units}"
+        return "-".join(re.findall("[a-z0-9_]+", words.lower()))
+
+
+class DeviceInfo(DeviceId):
+    """A device model with its limits, and the peak rates that order a search's first trials."""
+
+    target: str  # what the compiler is told: sm_90a, gfx942:sramecc+:xnack-
+    compiler: str  # its name and version; empty where none was asked
+    warp_size: int
+    max_threads_per_block: int
+    max_threads_per_unit: int
+    registers_per_unit: int  # 32-bit
+    shared_bytes_per_block: int  # with any opt-in
+    shared_bytes_per_unit: int
+    max_grid: Dim3
+    max_grid_threads: int  # blocks times threads, along any one dimension
+    memory_bytes: int
+    cache_bytes: int  # the last level, AMD's Infinity Cache included
+    clock_mhz: int
+    fma_per_clock: int  # fp32 multiply-adds of one compute unit
+    memory_gbytes_per_s: float
+
+    @property
+    def identity(self) -> DeviceId:
+        return DeviceId(
+            backend=self.backend, arch=self.arch, name=self.name, compute_units=self.compute_units
+        )

@@ -1,0 +1,32 @@
+"""The one error type that reaches users."""
+
+from pydantic import ValidationError
+
+
+class HiptuneError(Exception):
+    """A failure with a sentence for people, a code for programs and, for bad input, the field at fault."""
+
+    def __init__(self, detail: str, code: str = "invalid", field: str | None = None) -> None:
+        super().__init__(detail, code, field)
+        self.detail = detail
+        self.code = code
+        self.field = field
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+def invalid(field: str, cause: str) -> HiptuneError:
+    return HiptuneError(f"{field}: {cause}.", "invalid", field)
+
+
+def from_validation(error: ValidationError) -> HiptuneError:
+    """Restate pydantic's first complaint."""
+    first = error.errors()[0]
+    field = ".".join(part for part in first["loc"] if isinstance(part, str)) or "body"
+    if first["type"] == "missing":
+        return invalid(field, "this field is required")
+    if first["type"] == "extra_forbidden":
+        return invalid(field, "unknown field")
+    cause = first["msg"].removeprefix("Value error, ")
+    return invalid(field, f"{cause[0].lower()}{cause[1:]}, got {first['input']!r:.60}")

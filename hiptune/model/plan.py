@@ -1,0 +1,101 @@
+"""A launch plan: plain data that tells any host how to run a compiled kernel."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hiptune.model.dtype import DType
+from hiptune.model.record import Record
+
+OUT = "out"
+WORKSPACE = "workspace"
+
+Dim3 = tuple[int, int, int]
+Config = dict[str, int]
+
+
+def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class Operand(Record):
+    """A tensor with its axes in PyTorch's order. Strides count elements; `alignment` is in bytes."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = 16
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        return 1 + sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def span_bytes(self) -> int:
+        return self.span * self.dtype.size
+
+    @property
+    def moving_strides(self) -> tuple[int, ...]:
+        """The strides that matter: those of axes longer than 1."""
+        return tuple(stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1)
+
+    @property
+    def overlaps_itself(self) -> bool:
+        reach = 1
+        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
+            if extent > 1 and stride < reach:
+                return True
+            reach += (extent - 1) * stride
+        return False
+
+
+class BufferArg(Record):
+    """A pointer `offset` bytes into an operand, `out` or `workspace`."""
+
+    kind: Literal["buffer"] = "buffer"
+    name: str
+    offset: int = 0
+
+
+class ScalarArg(Record):
+    """A 64-bit signed integer."""
+
+    kind: Literal["scalar"] = "scalar"
+    dtype: Literal["int64"] = "int64"
+    value: int
+
+
+Arg = Annotated[BufferArg | ScalarArg, Field(discriminator="kind")]
+
+
+class Launch(Record):
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3 = (1, 1, 1)
+    shared_bytes: int = 0
+    args: tuple[Arg, ...]
+
+
+class Plan(Record):
+    """Launches to run in order on one stream. `operands` are the inputs in call order, then `out`."""
+
+    format: Literal[1] = 1
+    operands: tuple[Operand, ...]
+    launches: tuple[Launch, ...]
+    workspace_bytes: int = 0
+
+
+class Program(Record):
+    """One self-contained source file and the plan that runs it."""
+
+    source: str
+    plan: Plan

@@ -1,0 +1,128 @@
+"""What all problems have in common."""
+
+import hashlib
+import json
+import re
+from abc import abstractmethod
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field
+
+from hiptune.model.dtype import DType
+from hiptune.model.errors import invalid
+from hiptune.model.plan import OUT, Operand
+from hiptune.model.record import Input
+
+MAX_EXTENT = 2**31 - 1
+MAX_ELEMENTS = 2**40
+MAX_SCALE = 1e30
+
+
+def lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    return value
+
+
+Number = BeforeValidator(_not_boolean)
+AnyCase = BeforeValidator(lower_case)
+Extent = Annotated[int, Field(ge=1, le=MAX_EXTENT), Number]
+Stride = Annotated[int, Field(ge=0, le=MAX_ELEMENTS), Number]
+Scale = Annotated[float, Field(allow_inf_nan=False, ge=-MAX_SCALE, le=MAX_SCALE), Number]
+Activation = Literal["none", "relu", "relu6", "silu", "gelu", "gelu_tanh"]
+
+# Stands for a stride that was left out, until `Problem.settled` fills it in. No request can spell it.
+PACKED = -1
+
+
+class Problem(Input):
+    """One operation on tensors of known shape. Build one with `hiptune.model.ops.parse_problem`."""
+
+    op: str
+    dtype: DType = DType.FP32
+
+    @classmethod
+    @abstractmethod
+    def fields_from_shape(cls, shape: str) -> dict[str, Any]:
+        """The named fields that a `shape` string stands for."""
+
+    @abstractmethod
+    def settled(self) -> Self:
+        """Check the fields against each other, and give the spelling that all equal problems share."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[Operand, ...]:
+        """The operands, in call order."""
+
+    @property
+    @abstractmethod
+    def output(self) -> Operand: ...
+
+    @property
+    @abstractmethod
+    def flops(self) -> int:
+        """Floating-point operations of the direct method."""
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (*self.inputs, self.output)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """The fewest bytes that any kernel moves: each input read once and the output written once."""
+        return sum(min(operand.count, operand.span) * operand.dtype.size for operand in self.operands)
+
+    @property
+    def key(self) -> str:
+        """Equal for all spellings. Defaults are left out, so that a new optional field changes no key."""
+        fields = self.model_dump(mode="json", exclude_defaults=True) | {"op": self.op}
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
+
+    def _with(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+    def _operand(self, name: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
+        return Operand(name=name, dtype=self.dtype, shape=shape, strides=strides)
+
+
+class Epilogue(Problem):
+    """A problem that computes `activation(alpha·product + beta·addend + bias)`."""
+
+    alpha: Scale = 1.0
+    beta: Scale = 0.0
+    bias: bool = False
+    activation: Annotated[Activation, AnyCase] = "none"
+
+    @property
+    def epilogue_fields(self) -> list[str]:
+        """The epilogue's fields that are not at their defaults."""
+        names = ("alpha", "beta", "bias", "activation")
+        return [name for name in names if getattr(self, name) != Epilogue.model_fields[name].default]
+
+    def _epilogue_inputs(self, channels: int) -> tuple[Operand, ...]:
+        bias = [self._operand("bias", (channels,), (1,))] if self.bias else []
+        addend = [self.output.model_copy(update={"name": "addend"})] if self.beta else []
+        return (*bias, *addend)
+
+
+def read_shape(shape: str, counts: set[int], form: str) -> list[int]:
+    """Read extents written like `32x64x56`, of which there must be one of `counts`."""
+    parts = [part.strip() for part in re.split("[x×]", shape.lower())]
+    if len(parts) not in counts or not all(re.fullmatch("[0-9]{1,10}", part) for part in parts):
+        raise invalid("shape", f"expected {form}, got {shape!r:.60}")
+    extents = [int(part) for part in parts]
+    if not all(1 <= extent <= MAX_EXTENT for extent in extents):
+        raise invalid("shape", f"every extent must be from 1 to {MAX_EXTENT}, got {shape!r:.60}")
+    return extents
+
+
+def check_size(problem: Problem) -> None:
+    for operand in problem.operands:
+        if max(operand.count, operand.span) > MAX_ELEMENTS:
+            name = "the result" if operand.name == OUT else f"operand {operand.name}"
+            raise invalid("shape", f"{name} needs memory for more than 2^40 elements, which is the limit")

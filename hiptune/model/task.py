@@ -1,0 +1,73 @@
+"""What a tuner is given, and what it gives back."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from hiptune.model.ops import AnyProblem
+from hiptune.model.problem import Number
+from hiptune.model.record import Input, Record
+from hiptune.model.result import Result, Trial
+
+DEFAULT_SECONDS = 10.0
+MAX_SECONDS = 3600.0
+MAX_TRIALS = 100_000
+
+
+class Budget(Input):
+    """A search ends at whichever limit comes first. With neither, it has `DEFAULT_SECONDS`."""
+
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS), Number] | None = None
+    seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS), Number] | None = None
+
+    @property
+    def time_limit(self) -> float:
+        return self.seconds or (MAX_SECONDS if self.trials else DEFAULT_SECONDS)
+
+
+class Options(Input):
+    """How to search. With the problem and the device, this is what makes two requests the same job."""
+
+    budget: Budget = Budget()
+    templates: Annotated[tuple[str, ...], Field(min_length=1, max_length=64)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32), Number] = 0
+
+
+class Artifact(Record):
+    """A result with its source and the code object that was verified."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    result: Result
+    source: str
+    binary: bytes
+
+
+class Task(Record):
+    """All that a tuner needs, so that it never opens the database."""
+
+    problem: AnyProblem
+    options: Options = Options()
+    incumbent: Artifact | None = None  # the stored best, with `result.stale` up to date
+
+
+class Progress(Record):
+    fraction: float = 0.0  # of the budget
+    trials: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    best_us: float | None = None
+
+
+class Report(Record):
+    """The end of a search.
+
+    `answer` comes from the templates that were asked for. It may be the incumbent, under the same id with
+    fresh timings. It is None if no candidate was right, which `error` explains, or if the search was
+    cancelled before the first one. `promote` says that the answer is to be the stored best.
+    """
+
+    answer: Artifact | None
+    promote: bool = False
+    trials: tuple[Trial, ...] = ()
+    error: str | None = None
