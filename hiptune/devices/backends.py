@@ -1,0 +1,94 @@
+"""Finds devices and compilers by backend name. A vendor's libraries are loaded only when asked for."""
+
+from contextlib import suppress
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from hiptune.devices.base import Compiler, Device, DeviceError
+from hiptune.devices.child import Child, ChildError
+from hiptune.model.device import Backend, DeviceInfo
+from hiptune.model.errors import HiptuneError, invalid
+
+# In order of preference. A runtime module has `describe_all()` and `open_device(ordinal)`.
+_RUNTIMES: dict[Backend, str] = {
+    "hip": "hiptune.devices.hip:",
+    "cuda": "hiptune.devices.cuda:",
+    "cpu": "hiptune.devices.cpu.device:",
+}
+_COMPILERS: dict[Backend, str] = {
+    "hip": "hiptune.devices.hiprtc:Hiprtc",
+    "cuda": "hiptune.devices.nvrtc:Nvrtc",
+    "cpu": "hiptune.devices.cpu.compiler:HostCompiler",
+}
+_PROBE_SECONDS = 120.0  # a driver without persistence mode takes seconds for each GPU
+
+
+@cache
+def compiler(backend: Backend) -> Compiler:
+    """Raises `HiptuneError`, with code `unavailable`, if it is not installed."""
+    found: Compiler = _load(_COMPILERS, backend)()
+    return found
+
+
+def open_device(backend: Backend, ordinal: int = 0) -> Device:
+    """Needs no compiler: where there is none, `info.compiler` is empty."""
+    try:
+        device: Device = _load(_RUNTIMES, backend).open_device(ordinal)
+    except DeviceError as error:
+        raise _unavailable(f"Cannot open {backend} device {ordinal}: {error}.") from error
+    with suppress(HiptuneError):
+        device.info = _with_compiler(device.info)
+    return device
+
+
+def discover(backend: Backend | Literal["auto"] = "auto") -> list[DeviceInfo]:
+    """The devices that can be tuned for, by ordinal. `auto` takes the first backend that has one."""
+    names = list(_RUNTIMES) if backend == "auto" else [backend]
+    # GPUs are probed in children, so that we hold no context and outlive a broken driver.
+    probes = {name: Child(f"{__name__}:{Probe.__name__}", name) for name in names if name != "cpu"}
+    reasons = []
+    try:
+        for name in names:
+            try:
+                if name not in probes:
+                    return Probe(name).devices()
+                devices: list[DeviceInfo] = probes[name].call("devices", timeout=_PROBE_SECONDS)
+                return devices
+            except (HiptuneError, DeviceError, ChildError) as error:
+                if isinstance(error, HiptuneError) and error.field:
+                    raise
+                reasons.append(f"No usable {name} device: {str(error).rstrip('.')}.")
+    finally:
+        for probe in probes.values():
+            probe.close()
+    raise _unavailable(" ".join(reasons))
+
+
+class Probe:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def devices(self) -> list[DeviceInfo]:
+        found = _load(_RUNTIMES, self._backend).describe_all()
+        if not found:
+            raise DeviceError("the driver reports none")
+        return [_with_compiler(info) for info in found]
+
+
+def _with_compiler(info: DeviceInfo) -> DeviceInfo:
+    return info.model_copy(update={"compiler": compiler(info.backend).version})
+
+
+def _load(names: dict[Backend, str], backend: Backend) -> Any:
+    if backend not in names:
+        raise invalid("backend", f"expected one of {', '.join(names)}, got {backend!r:.60}")
+    try:
+        return resolve_name(names[backend])
+    except ImportError as error:
+        remedy = "the `cuda` extra of hiptune" if backend == "cuda" else "hiptune's dependencies"
+        raise _unavailable(f"{error}; install {remedy}.") from error
+
+
+def _unavailable(detail: str) -> HiptuneError:
+    return HiptuneError(detail, "unavailable")

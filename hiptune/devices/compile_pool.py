@@ -1,0 +1,129 @@
+"""Compiles in parallel, in processes that are replaced when a compiler crashes or hangs."""
+
+import os
+import tempfile
+import threading
+from collections import deque
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Self
+
+from hiptune.devices.backends import compiler
+from hiptune.devices.base import CompileError
+from hiptune.devices.cache import cached
+from hiptune.devices.child import Child, ChildError
+from hiptune.devices.host import usable_cores
+from hiptune.model.device import Backend
+
+TIMEOUT_SECONDS = 120.0
+# One GPU cannot measure candidates faster than this many compile them, and each takes about 200 MB.
+MAX_DEFAULT_WORKERS = 32
+_NICENESS = 10
+
+
+class CachingCompiler:
+    """What each of the pool's processes runs."""
+
+    def __init__(self, backend: Backend, target: str, scratch: str) -> None:
+        os.nice(_NICENESS)  # the process that times kernels must never wait for a core
+        # A killed compiler cannot remove its temporary files, so they go where the pool can.
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        self._compiler, self._target = compiler(backend), target
+        self._key = (self._compiler.version, target, *self._compiler.options(target))
+        with suppress(CompileError):  # compilers load most of themselves on first use
+            self._compiler.compile('extern "C" __global__ void warm_up() {}', target)
+
+    def compile(self, source: str) -> bytes:
+        return cached(lambda: self._compiler.compile(source, self._target), source, *self._key)
+
+
+class CompilePool:
+    """Compiles sources for one target, in the order of submission. Its methods may come from any thread."""
+
+    def __init__(self, backend: Backend, target: str, workers: int | None = None) -> None:
+        cores = usable_cores()
+        self.workers = workers or min(cores - 1 if cores > 4 else cores, MAX_DEFAULT_WORKERS)
+        self._scratch = tempfile.TemporaryDirectory(prefix="hiptune-", ignore_cleanup_errors=True)
+        self._recipe = (f"{__name__}:{CachingCompiler.__name__}", backend, target, self._scratch.name)
+        self._changed = threading.Condition()  # guards the next three
+        self._queue: deque[tuple[str, Future[bytes]]] = deque()
+        self._busy: set[Child] = set()
+        self._closed = False
+        self._threads = [
+            threading.Thread(target=self._work, args=[Child(*self._recipe)], name="compile", daemon=True)
+            for _ in range(self.workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, source: str) -> Future[bytes]:
+        """The future raises `CompileError` also where the compiler crashed or took too long."""
+        future: Future[bytes] = Future()
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the compile pool is closed")
+            self._queue.append((source, future))
+            self._changed.notify()
+        return future
+
+    def abandon(self) -> None:
+        """Free the cores. Unfinished futures raise `CancelledError`, and the pool stays usable."""
+        with self._changed:
+            queued, self._queue = self._queue, deque()
+            while self._busy:
+                self._busy.pop().kill()
+        for _, future in queued:
+            future.cancel()
+            future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self.abandon()
+        for thread in self._threads:
+            thread.join()
+        self._scratch.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _work(self, child: Child) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue or self._closed)
+                if self._closed:
+                    break
+                source, future = self._queue.popleft()
+                if not future.set_running_or_notify_cancel():
+                    continue
+                self._busy.add(child)
+            outcome = _compile(child, source)
+            with self._changed:
+                abandoned = child not in self._busy
+                self._busy.discard(child)
+            if abandoned:
+                child.close()
+                future.set_exception(CancelledError())
+            elif isinstance(outcome, bytes):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+            if not child.alive and not self._closed:
+                child.close()
+                with suppress(OSError):  # out of processes: the next source fails, and we try again
+                    child = Child(*self._recipe)
+        child.close()
+
+
+def _compile(child: Child, source: str) -> bytes | Exception:
+    try:
+        binary: bytes = child.call("compile", source, timeout=TIMEOUT_SECONDS)
+    except ChildError as error:
+        return CompileError(f"the compiler did not finish: {error}")
+    except Exception as error:
+        return error
+    return binary

@@ -1,0 +1,64 @@
+"""Spreads a grid's blocks over the cores. runtime.cpp runs them."""
+
+import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from math import prod
+
+from hiptune.devices.base import DeviceError
+from hiptune.devices.cpu.compiler import HostCompiler
+from hiptune.devices.cpu.native import GuardedMemory, load_library
+
+MAX_ARGS = 16
+
+
+class Grid(ctypes.Structure):
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("args", ctypes.c_int64 * MAX_ARGS),
+        ("blocks", ctypes.c_uint * 3),
+        ("threads", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_int),
+        ("warp_size", ctypes.c_int),
+        ("reverse", ctypes.c_int),
+        ("next_block", ctypes.c_uint64),
+    )
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    library = load_library(HostCompiler().runtime(), ctypes.RTLD_GLOBAL)  # kernels link to it as they load
+    library.hiptune_core_bytes.restype = ctypes.c_size_t
+    library.hiptune_run.argtypes = [ctypes.POINTER(Grid), ctypes.c_void_p, ctypes.c_void_p]
+    library.hiptune_run.restype = ctypes.c_char_p
+    return library
+
+
+class Cores:
+    """Runs one grid at a time."""
+
+    def __init__(self, count: int, shared_bytes: int) -> None:
+        self._runtime = _runtime()
+        state_bytes = self._runtime.hiptune_core_bytes()
+        self._memories = [
+            (GuardedMemory(state_bytes, sparse=True), GuardedMemory(shared_bytes)) for _ in range(count)
+        ]
+        self._others = ThreadPoolExecutor(count, "core")
+        self._turn = threading.Lock()
+
+    def run(self, grid: Grid) -> None:
+        first, *rest = self._memories[: prod(grid.blocks)]
+        with self._turn:
+            grid.next_block = 0
+            others = [self._others.submit(self._take_blocks, grid, *memory) for memory in rest]
+            try:
+                self._take_blocks(grid, *first)
+            finally:
+                wait(others)
+        for other in others:
+            other.result()
+
+    def _take_blocks(self, grid: Grid, state: GuardedMemory, shared: GuardedMemory) -> None:
+        if fault := self._runtime.hiptune_run(grid, state.address, shared.end):
+            raise DeviceError(fault.decode())
