@@ -1,5 +1,8 @@
 """The one error type that reaches users."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import ValidationError
 
 
@@ -22,11 +25,14 @@ def invalid(field: str, cause: str) -> HiptuneError:
 
 def from_validation(error: ValidationError) -> HiptuneError:
     """Restate pydantic's first complaint."""
-    first = error.errors()[0]
-    field = ".".join(part for part in first["loc"] if isinstance(part, str)) or "body"
-    if first["type"] == "missing":
+    return from_complaint(error.errors()[0])
+
+
+def from_complaint(complaint: Mapping[str, Any]) -> HiptuneError:
+    field = ".".join(part for part in complaint["loc"] if isinstance(part, str)) or "body"
+    if complaint["type"] == "missing":
         return invalid(field, "this field is required")
-    if first["type"] == "extra_forbidden":
+    if complaint["type"] == "extra_forbidden":
         return invalid(field, "unknown field")
-    cause = first["msg"].removeprefix("Value error, ")
-    return invalid(field, f"{cause[0].lower()}{cause[1:]}, got {first['input']!r:.60}")
+    cause = complaint["msg"].removeprefix("Value error, ")
+    return invalid(field, f"{cause[0].lower()}{cause[1:]}, got {complaint['input']!r:.60}")

@@ -58,3 +58,8 @@ class Result(Plan):
     config: Config
     timing: Timing | None
     search: Search | None
+
+    @property
+    def complete(self) -> bool:
+        """Whether a search that ran to its end stands behind this result."""
+        return self.search is not None and self.search.complete

@@ -1,0 +1,115 @@
+"""A request to tune, the job that serves it, and what passes between the service and a worker."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field, ValidationError
+
+from hiptune.model.device import DeviceId, DeviceInfo
+from hiptune.model.errors import HiptuneError, from_validation
+from hiptune.model.ops import AnyProblem, parse_problem
+from hiptune.model.record import Record
+from hiptune.model.result import Result
+from hiptune.model.task import Options, Progress, Report, Task
+
+JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+
+
+class TuneSettings(Options):
+    """The fields of a tune request that are not the problem's."""
+
+    device: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    force: bool = False
+
+    @property
+    def options(self) -> Options:
+        templates = self.templates and tuple(sorted(set(self.templates)))
+        return Options(budget=self.budget, templates=templates, seed=self.seed)
+
+
+class TuneRequest(Record):
+    problem: AnyProblem
+    settings: TuneSettings
+
+    @classmethod
+    def parse(cls, body: Mapping[str, Any]) -> "TuneRequest":
+        """Read the body of `POST /tune`, where the problem's fields and the settings stand side by side."""
+        fields = {name: value for name, value in body.items() if value is not None}
+        settings = {name: fields.pop(name) for name in TuneSettings.model_fields if name in fields}
+        problem = parse_problem(fields)
+        try:
+            return cls(problem=problem, settings=TuneSettings.model_validate(settings))
+        except ValidationError as error:
+            raise from_validation(error) from None
+
+    @property
+    def body(self) -> dict[str, Any]:
+        settings = self.settings.model_dump(mode="json", exclude_defaults=True)
+        return self.problem.model_dump(mode="json") | settings
+
+    def job_key(self, device_key: str) -> str:
+        """Equal for the requests that share a job."""
+        options = self.settings.options.model_dump(mode="json", exclude_defaults=True)
+        identity = json.dumps([self.problem.key, device_key, options], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+class Job(Record):
+    """One search. A cancelled job has a `result` if a candidate had been verified by then."""
+
+    id: str
+    state: JobState
+    problem: AnyProblem
+    device: DeviceId
+    options: Options
+    attempts: int
+    progress: Progress
+    result: Result | None
+    error: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def outcome(self) -> Result:
+        """The result of a job that is done; for one that failed or was cancelled, an error that says so."""
+        if self.state == "done" and self.result:
+            return self.result
+        if self.state == "cancelled":
+            raise HiptuneError(f"Job {self.id} was cancelled.", "cancelled")
+        raise HiptuneError(f"Job {self.id} failed: {self.error}", "failed")
+
+
+class WorkerInfo(Record):
+    id: str
+    device: DeviceInfo
+
+
+class Lease(Record):
+    """The right to run a job. It lapses without heartbeats, and every claim gets a new token."""
+
+    job_id: str
+    token: str
+
+
+class Claim(Record):
+    lease: Lease
+    task: Task
+
+
+class Dispatcher(Protocol):
+    """All that a worker knows of the service."""
+
+    def claim(self, worker: WorkerInfo) -> Claim | None:
+        """Show that the worker is alive, and take a job for its device, waiting briefly for one."""
+
+    def heartbeat(self, lease: Lease, progress: Progress) -> bool:
+        """Renew the lease. False means stop: the job was cancelled, or has passed to another worker."""
+
+    def report(self, lease: Lease, report: Report) -> None:
+        """End the job. A report under a lease that has passed on is ignored, so repeating one is safe."""
