@@ -1,0 +1,44 @@
+"""Devices, which are remembered for good, and the workers that are alive."""
+
+import time
+from collections import Counter
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from hiptune.db.tables import devices, jobs, workers
+from hiptune.model.device import DeviceInfo
+from hiptune.model.job import WorkerInfo
+
+# A worker that is silent for this long is taken for dead, and its job goes to another.
+SILENCE_SECONDS = 10.0
+
+
+def announce(connection: Connection, worker: WorkerInfo) -> None:
+    """Record that a worker is alive, and its device as it is now: the compiler may have changed."""
+    key, info, now = worker.device.key, worker.device.model_dump_json(), time.time()
+    if not connection.execute(update(devices).where(devices.c.key == key).values(info=info)).rowcount:
+        connection.execute(insert(devices).values(key=key, info=info))
+    connection.execute(delete(workers).where((workers.c.id == worker.id) | ~_alive()))
+    connection.execute(insert(workers).values(id=worker.id, device_key=key, seen_at=now))
+
+
+def forget(connection: Connection, worker_id: str) -> None:
+    connection.execute(delete(workers).where(workers.c.id == worker_id))
+
+
+def known_devices(connection: Connection) -> list[DeviceInfo]:
+    infos = connection.scalars(select(devices.c.info).order_by(devices.c.key))
+    return [DeviceInfo.model_validate_json(info) for info in infos]
+
+
+def live_workers(connection: Connection) -> Counter[str]:
+    """How many workers each device key has: those that ask for jobs, and those that hold a lease."""
+    asking = select(workers.c.id, workers.c.device_key).where(_alive())
+    busy = select(jobs.c.worker_id, jobs.c.device_key).where(
+        jobs.c.state == "running", jobs.c.lease_until > time.time()
+    )
+    return Counter(device_key for _, device_key in connection.execute(asking.union(busy)))
+
+
+def _alive() -> ColumnElement[bool]:
+    return workers.c.seen_at > time.time() - SILENCE_SECONDS

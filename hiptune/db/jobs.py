@@ -1,0 +1,176 @@
+"""The durable job queue. Functions that change a job need a `Database.write` transaction."""
+
+import json
+import secrets
+import time
+
+from sqlalchemy import ColumnElement, Connection, insert, select, update
+
+from hiptune.db import results
+from hiptune.db.fleet import SILENCE_SECONDS
+from hiptune.db.paging import AnyRow, Page, read_page
+from hiptune.db.tables import devices, jobs
+from hiptune.db.tables import results as results_table
+from hiptune.model.job import Claim, Job, JobState, Lease, TuneRequest, WorkerInfo
+from hiptune.model.ops import parse_problem
+from hiptune.model.task import Options, Progress, Report, Task
+
+MAX_ATTEMPTS = 3
+
+_JOBS = (
+    select(jobs, devices.c.info.label("device"), results_table.c.document.label("result"))
+    .join(devices, jobs.c.device_key == devices.c.key)
+    .outerjoin(results_table, jobs.c.result_id == results_table.c.id)
+)
+_UNFINISHED = jobs.c.state.in_(["queued", "running"])
+_NO_LEASE = {"worker_id": None, "lease_token": None, "lease_until": None}
+
+
+def get(connection: Connection, job_id: str) -> Job | None:
+    row = connection.execute(_JOBS.where(jobs.c.id == job_id)).first()
+    return _read(row) if row else None
+
+
+def page(connection: Connection, state: JobState | None, limit: int, cursor: str | None) -> Page[Job]:
+    query = _JOBS.where(jobs.c.state == state) if state else _JOBS
+    return read_page(connection, query, jobs.c.number, _read, limit, cursor)
+
+
+def unfinished_ids(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(jobs.c.id).where(_UNFINISHED)))
+
+
+def shared(connection: Connection, key: str, asked_at: float) -> Job | None:
+    """The job that a request can join: one still to finish, or one done since the request came in."""
+    just_done = (jobs.c.state == "done") & (jobs.c.finished_at >= asked_at)
+    query = _JOBS.where(jobs.c.key == key, (_UNFINISHED & ~jobs.c.cancelling) | just_done)
+    row = connection.execute(query).first()
+    return _read(row) if row else None
+
+
+def submit(connection: Connection, request: TuneRequest, device_key: str, asked_at: float) -> Job:
+    """Queue a job, unless there is one to share."""
+    key = request.job_key(device_key)
+    if job := shared(connection, key, asked_at):
+        return job
+    job_id = secrets.token_hex(8)
+    connection.execute(
+        insert(jobs).values(
+            id=job_id,
+            key=key,
+            device_key=device_key,
+            problem=request.problem.model_dump_json(),
+            options=request.settings.options.model_dump_json(),
+            state="queued",
+            cancelling=False,
+            attempts=0,
+            progress=Progress().model_dump_json(),
+            created_at=time.time(),
+        )
+    )
+    return _read(connection.execute(_JOBS.where(jobs.c.id == job_id)).one())
+
+
+def cancel(connection: Connection, job_id: str) -> None:
+    """End a queued job now. A running one ends when its worker, told at the next heartbeat, reports."""
+    connection.execute(update(jobs).where(jobs.c.id == job_id, _UNFINISHED).values(cancelling=True))
+    unattended = (jobs.c.state == "queued") | _lapsed()
+    _finish(connection, (jobs.c.id == job_id) & unattended, "cancelled")
+
+
+def claim(connection: Connection, worker: WorkerInfo, only: str | None = None) -> Claim | None:
+    """Lease the oldest queued job for the worker's device, or just the job with the id `only`."""
+    _requeue_lapsed(connection)
+    query = select(jobs).where(jobs.c.state == "queued", jobs.c.device_key == worker.device.key)
+    if only:
+        query = query.where(jobs.c.id == only)
+    row = connection.execute(query.order_by(jobs.c.number).limit(1)).first()
+    if row is None:
+        return None
+    problem = parse_problem(json.loads(row.problem))
+    best = results.get_best(connection, problem.key, row.device_key)
+    lease = Lease(job_id=row.id, token=secrets.token_hex(8))
+    connection.execute(
+        update(jobs)
+        .where(jobs.c.id == row.id)
+        .values(
+            state="running",
+            attempts=row.attempts + 1,
+            progress=Progress().model_dump_json(),
+            worker_id=worker.id,
+            lease_token=lease.token,
+            lease_until=time.time() + SILENCE_SECONDS,
+            incumbent_id=best and best.id,
+        )
+    )
+    incumbent = results.artifact(connection, best) if best else None
+    options = Options.model_validate_json(row.options)
+    return Claim(lease=lease, task=Task(problem=problem, options=options, incumbent=incumbent))
+
+
+def heartbeat(connection: Connection, lease: Lease, progress: Progress) -> bool:
+    """Renew a lease, and say whether its search should go on."""
+    renewal = {"lease_until": time.time() + SILENCE_SECONDS, "progress": progress.model_dump_json()}
+    connection.execute(update(jobs).where(_held(lease)).values(renewal))
+    return connection.scalar(select(jobs.c.cancelling).where(_held(lease))) is False
+
+
+def report(connection: Connection, lease: Lease, report: Report) -> None:
+    """Store what a search found and end its job, all or nothing."""
+    row = connection.execute(select(jobs).where(_held(lease))).first()
+    if row is None:
+        return
+    result = report.answer.result if report.answer else None
+    if report.answer:
+        results.save(connection, report.answer)
+        if report.promote:
+            results.promote(connection, report.answer.result, row.incumbent_id)
+    result_id = result.id if result else None
+    problem_key = parse_problem(json.loads(row.problem)).key
+    results.save_trials(connection, problem_key, row.device_key, result_id, report.trials)
+    if row.cancelling and not (result and result.complete):
+        _finish(connection, _held(lease), "cancelled", result_id=result_id)
+    elif result:
+        progress = Progress(
+            fraction=1.0,
+            best_us=result.timing.median_us if result.timing else None,
+            **(result.search.model_dump(exclude={"complete"}) if result.search else {}),
+        )
+        _finish(connection, _held(lease), "done", result_id=result_id, progress=progress.model_dump_json())
+    else:
+        _finish(connection, _held(lease), "failed", error=report.error or "The search found no result.")
+
+
+def release(connection: Connection, worker_id: str) -> None:
+    """Queue a stopping worker's job again. An orderly stop is not the job's fault and costs no attempt."""
+    held = (jobs.c.state == "running") & (jobs.c.worker_id == worker_id)
+    _finish(connection, held & jobs.c.cancelling, "cancelled")
+    requeued = {"state": "queued", "attempts": jobs.c.attempts - 1}
+    connection.execute(update(jobs).where(held).values(requeued | _NO_LEASE))
+
+
+def _requeue_lapsed(connection: Connection) -> None:
+    lapsed = _lapsed()
+    _finish(connection, lapsed & jobs.c.cancelling, "cancelled")
+    error = f"Its worker died or fell silent in each of {MAX_ATTEMPTS} attempts."
+    _finish(connection, lapsed & (jobs.c.attempts >= MAX_ATTEMPTS), "failed", error=error)
+    connection.execute(update(jobs).where(lapsed).values(state="queued", **_NO_LEASE))
+
+
+def _finish(connection: Connection, which: ColumnElement[bool], state: JobState, **columns: object) -> None:
+    ended = {"state": state, "finished_at": time.time()}
+    connection.execute(update(jobs).where(which).values(**ended, **_NO_LEASE, **columns))
+
+
+def _held(lease: Lease) -> ColumnElement[bool]:
+    return (jobs.c.id == lease.job_id) & (jobs.c.lease_token == lease.token)
+
+
+def _lapsed() -> ColumnElement[bool]:
+    return (jobs.c.state == "running") & (jobs.c.lease_until < time.time())
+
+
+def _read(row: AnyRow) -> Job:
+    fields = row._asdict()
+    documents = ("problem", "device", "options", "progress", "result")
+    return Job.model_validate(fields | {name: json.loads(fields[name] or "null") for name in documents})

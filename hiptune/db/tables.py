@@ -1,0 +1,107 @@
+"""The schema. Every change here needs a migration; a test compares the two.
+
+Records are stored as the JSON of their types in `hiptune.model`, beside the columns that queries need.
+Times are seconds since the epoch.
+"""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+devices = Table(
+    "devices",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("info", Text, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("device_key", Text, ForeignKey("devices.key"), nullable=False),
+    Column("seen_at", Double, nullable=False),
+)
+
+results = Table(
+    "results",
+    metadata,
+    Column("number", Integer, primary_key=True),  # orders pages
+    Column("id", Text, nullable=False, unique=True),
+    Column("problem_key", Text, nullable=False),
+    Column("device_key", Text, ForeignKey("devices.key"), nullable=False),
+    Column("op", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    Column("template", Text, nullable=False),
+    Column("template_sha256", Text, nullable=False),
+    Column("compiler", Text, nullable=False),
+    Column("median_us", Double),
+    Column("document", Text, nullable=False),
+    Index("results_by_problem", "problem_key", "device_key"),
+)
+
+# Apart from `results`, so that look-ups and listings never page through code.
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("result_id", Text, ForeignKey("results.id"), primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("binary", LargeBinary, nullable=False),
+)
+
+best = Table(
+    "best",
+    metadata,
+    Column("problem_key", Text, primary_key=True),
+    Column("device_key", Text, ForeignKey("devices.key"), primary_key=True),
+    Column("result_id", Text, ForeignKey("results.id"), nullable=False, unique=True),
+    sqlite_with_rowid=False,
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("problem_key", Text, nullable=False),
+    Column("device_key", Text, ForeignKey("devices.key"), nullable=False),
+    Column("result_id", Text, ForeignKey("results.id")),  # null where the search found nothing
+    Column("document", Text, nullable=False),
+    Index("trials_by_result", "result_id"),
+    Index("trials_by_problem", "problem_key", "device_key"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("number", Integer, primary_key=True),  # orders the queue and pages
+    Column("id", Text, nullable=False, unique=True),
+    Column("key", Text, nullable=False),
+    Column("device_key", Text, ForeignKey("devices.key"), nullable=False),
+    Column("problem", Text, nullable=False),
+    Column("options", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("cancelling", Boolean, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("progress", Text, nullable=False),
+    Column("worker_id", Text),
+    Column("lease_token", Text),
+    Column("lease_until", Double),
+    Column("incumbent_id", Text, ForeignKey("results.id")),  # the stored best when the job was claimed
+    Column("result_id", Text, ForeignKey("results.id")),
+    Column("error", Text),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+    Index("jobs_by_key", "key"),
+    Index("jobs_by_state", "state", "device_key"),
+)
