@@ -65,7 +65,7 @@ class HostCompiler(Compiler):
 
     def runtime(self) -> bytes:
         """The library that every kernel calls into. It is built once, for any CPU of this architecture."""
-        options = (*_OPTIONS, f"-DHIPTUNE_CPU_STACK_BYTES={_STACK_BYTES}")
+        options: tuple[str, ...] = (*_OPTIONS, f"-DHIPTUNE_CPU_STACK_BYTES={_STACK_BYTES}")
         if os.uname().machine == "aarch64":
             options += ("-mno-outline-atomics",)  # those live in the compiler's libraries
         return cached(lambda: self._build(_RUNTIME, options), self.version, os.uname().machine, *options)

@@ -1,0 +1,151 @@
+"""NVIDIA GPUs, through the driver API. The primary context is the one that PyTorch uses too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+from cuda.bindings import driver
+
+from hiptune.devices import targets
+from hiptune.devices.base import Device, DeviceError
+from hiptune.devices.gpu import Api, Enqueue, GpuDevice
+from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import Launch
+
+_PORTABLE_CLUSTER_BLOCKS = 8
+
+
+def _explain(status: Any) -> str:
+    meaning = driver.cuGetErrorString(status)[1]
+    return f"{status.name} ({meaning.decode()})" if meaning else str(status.name)
+
+
+_api = Api(
+    explain=_explain,
+    event_flags=0,
+    capture_mode=driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+    allocate=driver.cuMemAlloc,
+    free=driver.cuMemFree,
+    fill=driver.cuMemsetD8Async,
+    upload=driver.cuMemcpyHtoDAsync,
+    download=driver.cuMemcpyDtoHAsync,
+    load_module=driver.cuModuleLoadData,
+    unload_module=driver.cuModuleUnload,
+    find_function=driver.cuModuleGetFunction,
+    create_stream=driver.cuStreamCreate,
+    synchronize_stream=driver.cuStreamSynchronize,
+    synchronize_device=driver.cuCtxSynchronize,
+    begin_capture=driver.cuStreamBeginCapture,
+    end_capture=driver.cuStreamEndCapture,
+    instantiate_graph=driver.cuGraphInstantiate,
+    upload_graph=driver.cuGraphUpload,
+    launch_graph=driver.cuGraphLaunch,
+    destroy_graph=driver.cuGraphDestroy,
+    destroy_instance=driver.cuGraphExecDestroy,
+    create_event=driver.cuEventCreate,
+    record_event=driver.cuEventRecord,
+    synchronize_event=driver.cuEventSynchronize,
+    elapsed_ms=driver.cuEventElapsedTime,
+)
+
+
+def describe_all() -> list[DeviceInfo]:
+    _api(driver.cuInit, 0)
+    return [_describe(_api(driver.cuDeviceGet, ordinal)) for ordinal in range(_api(driver.cuDeviceGetCount))]
+
+
+def open_device(ordinal: int) -> Device:
+    _api(driver.cuInit, 0)
+    return CudaDevice(_api(driver.cuDeviceGet, ordinal))
+
+
+def _describe(handle: Any) -> DeviceInfo:
+    def attribute(name: str) -> int:
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_api(driver.cuDeviceGetAttribute, which, handle))
+
+    arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+    typical = targets.describe(arch if arch in targets.ARCHITECTURES else "sm_120")
+    # The memory clock is in kHz, and the bus moves its width in bits twice a cycle.
+    gbytes_per_s = attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 4e6
+    reported = {
+        "arch": arch,
+        "target": targets.nvidia_target(arch),
+        "name": _api(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode().strip(),
+        "compute_units": attribute("MULTIPROCESSOR_COUNT"),
+        "max_threads_per_unit": attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        "registers_per_unit": attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        "shared_bytes_per_block": attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        "shared_bytes_per_unit": attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        "memory_bytes": _api(driver.cuDeviceTotalMem, handle),
+        "cache_bytes": attribute("L2_CACHE_SIZE"),
+        "clock_mhz": attribute("CLOCK_RATE") // 1000,
+        "memory_gbytes_per_s": gbytes_per_s,
+    }
+    return typical.model_copy(update={field: value for field, value in reported.items() if value})
+
+
+class CudaDevice(GpuDevice):
+    def __init__(self, handle: Any) -> None:
+        self._context = _api(driver.cuDevicePrimaryCtxRetain, handle)
+        # Ordinals differ between processes with CUDA_VISIBLE_DEVICES.
+        super().__init__(_api, _describe(handle), f"cuda-{_api(driver.cuDeviceGetUuid, handle).bytes.hex()}")
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        _api(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def prepare(self, function: Any, launch: Launch) -> Enqueue:
+        self._opt_in(function, launch)
+        context, get_context, launch_kernel = (
+            int(self._context),
+            driver.cuCtxGetCurrent,
+            driver.cuLaunchKernel,
+        )
+        geometry = (*launch.grid, *launch.block, launch.shared_bytes)
+        config = None if launch.cluster == (1, 1, 1) else _cluster_config(launch)
+
+        def submit(pointers: int, stream: int) -> Any:
+            if config is None:
+                return launch_kernel(function, *geometry, stream, pointers, 0)[0]
+            config.hStream = stream
+            return driver.cuLaunchKernelEx(config, function, pointers, 0)[0]
+
+        def enqueue(pointers: int, stream: int) -> None:
+            if int(get_context()[1] or 0) == context:
+                status = submit(pointers, stream)
+            else:
+                with self.current():
+                    status = submit(pointers, stream)
+            if status:
+                raise DeviceError(f"cannot launch {launch.kernel}: {_explain(status)}")
+
+        return enqueue
+
+    def _opt_in(self, function: Any, launch: Launch) -> None:
+        attributes = driver.CUfunction_attribute
+        shared_limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        # It starts at 48 KiB less the static share. It only ever rises, since launchers share functions.
+        if launch.shared_bytes > self.call(driver.cuFuncGetAttribute, shared_limit, function):
+            self.call(driver.cuFuncSetAttribute, function, shared_limit, launch.shared_bytes)
+        if prod(launch.cluster) > _PORTABLE_CLUSTER_BLOCKS:
+            large_clusters = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            self.call(driver.cuFuncSetAttribute, function, large_clusters, 1)
+
+
+def _cluster_config(launch: Launch) -> Any:
+    cluster = driver.CUlaunchAttribute()
+    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = cluster.value.clusterDim
+    size.x, size.y, size.z = launch.cluster
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+    config.sharedMemBytes = launch.shared_bytes
+    config.attrs, config.numAttrs = [cluster], 1
+    return config

@@ -1,0 +1,216 @@
+"""What HIP and CUDA have in common, which is nearly everything but the names of their calls."""
+
+import ctypes
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from hiptune.devices.backends import compiler
+from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
+from hiptune.devices.cache import cached
+from hiptune.devices.limits import check_launch
+from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import BufferArg, Launch, ScalarArg
+
+Call = Callable[..., tuple[Any, ...]]  # gives a status, where 0 is success, and then its results
+Enqueue = Callable[[int, int], None]  # takes the address of a kernel's argument pointers, and a stream
+
+_NON_BLOCKING_STREAM = 1
+
+# A chain of dependent instructions that keeps a stream busy for a few hundred µs and touches no memory.
+# It reads no clock, because RDNA3's counter wraps at 20 bits.
+_DELAY_SOURCE = """
+extern "C" __global__ void delay(long long steps, unsigned* never) {
+  unsigned x = threadIdx.x + 1;
+  for (int step = 0; step < steps; ++step) x = (x ^ (x >> 15)) * 2654435761u;
+  if (x == 0) *never = x;  // each step is a bijection that leaves 0 in place
+}
+"""
+_DELAY = Launch(
+    kernel="delay", grid=(1, 1, 1), block=(1, 1, 1), args=(ScalarArg(value=25_000), ScalarArg(value=0))
+)
+
+
+@dataclass(frozen=True)
+class Api:
+    """A vendor's calls. Both vendors give them the same arguments, in the same order."""
+
+    explain: Callable[[Any], str]  # a status
+    event_flags: int
+    capture_mode: Any
+    allocate: Call
+    free: Call
+    fill: Call
+    upload: Call
+    download: Call
+    load_module: Call
+    unload_module: Call
+    find_function: Call
+    create_stream: Call
+    synchronize_stream: Call
+    synchronize_device: Call
+    begin_capture: Call
+    end_capture: Call
+    instantiate_graph: Call
+    upload_graph: Call
+    launch_graph: Call
+    destroy_graph: Call
+    destroy_instance: Call
+    create_event: Call
+    record_event: Call
+    synchronize_event: Call
+    elapsed_ms: Call
+
+    def __call__(self, function: Call, *args: object) -> Any:
+        """Give a call's first result, or raise."""
+        try:
+            status, *results = function(*args)
+        except (RuntimeError, ValueError) as error:  # no library, no such symbol, or an unknown status
+            raise DeviceError(f"{function.__name__}: {error}") from error
+        if status:
+            raise DeviceError(f"{function.__name__}: {self.explain(status)}")
+        return results[0] if results else None
+
+
+class GpuDevice(Device):
+    """Serves any thread, and leaves that thread's current device as it found it."""
+
+    def __init__(self, api: Api, info: DeviceInfo, identifier: str) -> None:
+        self.api, self.info, self.identifier = api, info, identifier
+        self.stream = int(self.call(api.create_stream, _NON_BLOCKING_STREAM))
+        self._events = [self.call(api.create_event, api.event_flags) for _ in range(2)]
+        self._timing = threading.Lock()
+
+    @abstractmethod
+    def current(self) -> AbstractContextManager[None]:
+        """Make this the calling thread's device for a while."""
+
+    @abstractmethod
+    def prepare(self, function: Any, launch: Launch) -> Enqueue:
+        """What it gives is the client's hot path. Its calls never overlap."""
+
+    def call(self, function: Call, *args: object) -> Any:
+        with self.current():
+            return self.api(function, *args)
+
+    def allocate(self, size: int) -> int:
+        return int(self.call(self.api.allocate, max(size, 1)))
+
+    def free(self, address: int) -> None:
+        self.synchronize()
+        self.call(self.api.free, address)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        if size:
+            self.call(self.api.fill, address, byte, size, self.stream)
+
+    def upload(self, address: int, data: bytes) -> None:
+        if data:
+            self.call(self.api.upload, address, data, len(data), self.stream)
+            self.synchronize()  # the caller may drop `data`
+
+    def download(self, address: int, size: int) -> bytes:
+        data = bytearray(size)
+        if size:
+            self.call(self.api.download, data, address, size, self.stream)
+        self.synchronize()
+        return bytes(data)
+
+    def load(self, binary: bytes) -> Module:
+        return GpuModule(self, binary)
+
+    def synchronize(self) -> None:
+        self.call(self.api.synchronize_stream, self.stream)
+
+    def record(self, launches: Callable[[], None]) -> Graph:
+        api = self.api
+        self.call(api.begin_capture, self.stream, api.capture_mode)
+        try:
+            launches()
+        except BaseException:
+            with suppress(DeviceError):  # or the stream would go on capturing
+                self.call(api.destroy_graph, self.call(api.end_capture, self.stream))
+            raise
+        return GpuGraph(self, self.call(api.end_capture, self.stream))
+
+    def time_us(self, instance: Any) -> float:
+        api, stream, (start, stop) = self.api, self.stream, self._events
+        with self._timing, self.current():
+            # On an idle stream the first event would be stamped at once, and the span would include our own
+            # time to submit the graph. Behind the delay, all three are queued before the first is reached.
+            self._delay({}, stream)
+            api(api.record_event, start, stream)
+            api(api.launch_graph, instance, stream)
+            api(api.record_event, stop, stream)
+            api(api.synchronize_event, stop)
+            return 1000 * float(api(api.elapsed_ms, start, stop))
+
+    @cached_property
+    def _delay(self) -> Launcher:
+        tool, target = compiler(self.info.backend), self.info.target
+        key = (_DELAY_SOURCE, tool.version, target, *tool.options(target))
+        return self.load(cached(lambda: tool.compile(_DELAY_SOURCE, target), *key)).launcher(_DELAY)
+
+
+class GpuModule(Module):
+    def __init__(self, device: GpuDevice, binary: bytes) -> None:
+        # Loaders are given no length and trust the header, so anything else could crash them.
+        if not binary.startswith(b"\x7fELF"):
+            raise DeviceError("cannot load the binary: it is not a code object")
+        self._device = device
+        self._binary = binary  # a lazy loader reads it later
+        self._handle = device.call(device.api.load_module, binary)
+
+    def launcher(self, launch: Launch) -> Launcher:
+        device = self._device
+        check_launch(launch, device.info)
+        try:
+            function = device.call(device.api.find_function, self._handle, launch.kernel.encode())
+        except DeviceError as error:
+            raise DeviceError(f"cannot find the kernel {launch.kernel}: {error}") from error
+        enqueue = device.prepare(function, launch)
+
+        # One array holds the values and then the pointers to them. hip-python's own packing is unsafe.
+        count = len(launch.args)
+        words = (ctypes.c_int64 * (2 * count))()
+        for slot, arg in enumerate(launch.args):
+            words[slot] = arg.value if isinstance(arg, ScalarArg) else 0
+            words[count + slot] = ctypes.addressof(words) + 8 * slot
+        pointers = ctypes.addressof(words) + 8 * count if count else 0
+        args = enumerate(launch.args)
+        buffers = [(slot, arg.name, arg.offset) for slot, arg in args if isinstance(arg, BufferArg)]
+        turn = threading.Lock()  # the driver reads `words` with the GIL released
+
+        def run(addresses: Mapping[str, int], stream: int) -> None:
+            with turn:
+                for slot, name, offset in buffers:
+                    words[slot] = addresses[name] + offset
+                enqueue(pointers, stream)
+
+        return run
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            self._device.call(self._device.api.synchronize_device)  # its kernels may be on any stream
+            self._device.call(self._device.api.unload_module, handle)
+
+
+class GpuGraph(Graph):
+    def __init__(self, device: GpuDevice, graph: Any) -> None:
+        self._device, self._graph = device, graph
+        self._instance = device.call(device.api.instantiate_graph, graph, 0)
+        device.call(device.api.upload_graph, self._instance, device.stream)  # or the first replay would
+
+    def time_us(self) -> float:
+        return self._device.time_us(self._instance)
+
+    def close(self) -> None:
+        instance, self._instance = self._instance, None
+        if instance is not None:
+            self._device.call(self._device.api.destroy_instance, instance)
+            self._device.call(self._device.api.destroy_graph, self._graph)

@@ -1,0 +1,60 @@
+"""Settings for the whole suite: a private cache, repeatable examples, and markers for what may be missing."""
+
+import os
+import tempfile
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from hiptune.devices.backends import discover
+from hiptune.devices.child import Child
+from hiptune.model.errors import HiptuneError
+
+COMPILERS = {"hiprtc": "hip", "nvrtc": "cuda"}
+# CI sets this, so that a compiler that failed to install cannot pass as a row of skips.
+REQUIRE_COMPILERS = bool(os.environ.get("HIPTUNE_TEST_REQUIRE_COMPILERS"))
+
+settings.register_profile(
+    "hiptune", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("hiptune")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "hiprtc: needs ROCm's compiler")
+    config.addinivalue_line("markers", "nvrtc: needs NVIDIA's compiler")
+    config.addinivalue_line("markers", "gpu(backend=None): needs a GPU, of this backend if one is named")
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit it, and share what they compile
+        folder = tempfile.TemporaryDirectory(prefix="hiptune-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["HIPTUNE_CACHE_DIR"] = folder.name
+
+
+@cache
+def missing_compiler(backend):
+    with Child("hiptune.devices.backends:compiler", backend) as child:
+        try:
+            child.call("options", "any")
+        except HiptuneError as error:
+            return str(error)
+    return None
+
+
+@cache
+def has_gpu(backend):
+    try:
+        return discover(backend)[0].backend != "cpu"
+    except HiptuneError:
+        return False
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("gpu"):
+        backend = marker.kwargs.get("backend") or next(iter(marker.args), None)
+        if not has_gpu(backend or "auto"):
+            pytest.skip(f"needs a {backend} GPU" if backend else "needs a GPU")
+    for name, backend in COMPILERS.items():
+        if item.get_closest_marker(name) and (reason := missing_compiler(backend)):
+            (pytest.fail if REQUIRE_COMPILERS else pytest.skip)(reason)
