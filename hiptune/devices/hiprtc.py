@@ -16,7 +16,7 @@ class Hiprtc(Compiler):
             hiprtc.hiprtcVersion()
             self._release: int = hip.hipRuntimeGetVersion()[1]  # hipRTC's own number never changes
         except (OSError, RuntimeError) as error:
-            detail = "hipRTC was not found; install ROCm, and set ROCM_PATH if it is not in its usual place."
+            detail = f"hipRTC cannot be loaded ({error}); install ROCm, or point ROCM_PATH at it."
             raise HiptuneError(detail, "unavailable") from error
 
     @property
