@@ -261,8 +261,8 @@ extern "C" EXPORT const char* hiptune_run(Grid* grid, void* core_memory, Byte* s
 
 }  // namespace hiptune_cpu
 
-// Clang calls these where x86 has no instruction, and we link none of its libraries.
-#if defined(__clang__) && defined(__x86_64__)
+// Compilers call these where x86 has no instruction, and we link none of the libraries of ziglang's Clang.
+#if defined(__x86_64__) && defined(__FLT16_MAX__)
 
 extern "C" EXPORT _Float16 __truncdfhf2(double value) {
   const Word bits = __builtin_bit_cast(Word, value);
