@@ -1,0 +1,193 @@
+// The register-tiled main loop on plain multiply-adds.
+//
+// A block of BX x BY x BZ threads computes a TILE_M x TILE_N tile. Tiles of A and B, TILE_K deep, pass through a
+// ring of STAGES buffers in shared memory, and each thread sums outer products into its own registers. Each of
+// the BZ layers of threads takes a part of every tile's depth.
+// Constants: BX, BY, BZ, TILE_M, TILE_N, TILE_K, UNROLL, STAGES, SHARED_BYTES.
+
+#include "product.hip"
+#include "tile_loader.hip"
+
+constexpr int THREADS = BX * BY * BZ;
+
+template <class P> struct FmaLoop {
+    using Part = Tile<P, TILE_M, TILE_N>;
+    using Rows = Strip<TILE_M / BY, BY>;
+    using Columns = Strip<TILE_N / BX, BX>;
+    using LoaderA = TileLoader<typename P::A, TILE_M, THREADS>;
+    using LoaderB = TileLoader<typename P::B, TILE_N, THREADS>;
+    using Sums = Acc[Rows::COUNT][Columns::COUNT];
+
+    static constexpr long long BLOCKS = Part::COUNT;
+    static constexpr int STEPS = TILE_K / BZ, STAGE_SIZE = LoaderA::SIZE + LoaderB::SIZE;
+    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
+    static_assert(smaller(STAGES, TILES_PER_SPLIT) * STAGE_SIZE * sizeof(Acc) <= SHARED_BYTES);
+    static_assert(BZ == 1 || (STEPS % LoaderA::GROUP == 0 && STEPS % LoaderB::GROUP == 0));
+
+    // A thread's place in the tile. Each four neighbours form a square: pairs of lanes then read the same
+    // address from either operand, which halves the shared-memory cycles of a 16-byte load on NVIDIA.
+    struct Seat {
+        unsigned x, y, z;
+
+        DEVICE explicit Seat(unsigned thread) : z(BZ > 1 ? thread / (BX * BY) : 0) {
+            const unsigned flat = thread % (BX * BY);
+            constexpr bool SQUARES = BX % 2 == 0 && BY % 2 == 0;
+            x = SQUARES ? flat % (2 * BX) / 4 * 2 + flat % 2 : flat % BX;
+            y = SQUARES ? flat / (2 * BX) * 2 + flat / 2 % 2 : flat / BX;
+        }
+    };
+
+    // A thread's values of A and B at one k.
+    struct Fragments {
+        Acc a[Rows::COUNT], b[Columns::COUNT];
+
+        DEVICE void read(const Acc* stage, const Seat& seat, int step) {
+            const Acc* line_a = stage + LoaderA::line(seat.z * STEPS) + LoaderA::line(step);
+            const Acc* line_b = stage + LoaderA::SIZE + LoaderB::line(seat.z * STEPS) + LoaderB::line(step);
+            Rows::for_each_run([&](int i, auto run) {
+                scatter(a + i, load<decltype(run)::VALUE>(line_a + Rows::position(seat.y, i)));
+            });
+            Columns::for_each_run([&](int j, auto run) {
+                scatter(b + j, load<decltype(run)::VALUE>(line_b + Columns::position(seat.x, j)));
+            });
+        }
+
+        // Goes back and forth along the rows, so that each multiply-add reuses an operand of the last.
+        DEVICE void multiply_into(Sums& sums) const {
+#pragma unroll
+            for (int i = 0; i < Rows::COUNT; ++i) {
+#pragma unroll
+                for (int count = 0; count < Columns::COUNT; ++count) {
+                    const int j = i % 2 ? Columns::COUNT - 1 - count : count;
+                    sums[i][j] += a[i] * b[j];
+                }
+            }
+        }
+    };
+
+    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output, Acc* partials) {
+        const Part tile(block);
+        const unsigned thread = thread_index<BX, BY, BZ>();
+        Sums sums = {};
+        accumulate(tile, thread, a, b, sums);
+        const auto sink = sink_for(tile, output, partials);
+        // Registers can go straight out if they are whole sums, in chunks that the output takes as they are.
+        constexpr int TAKEN = common_divisor(decltype(sink)::VECTOR, TILE_N);
+        if constexpr (BZ == 1 && TAKEN >= Columns::width(0)) write_from_registers(tile, thread, sums, sink);
+        else write_through_shared(tile, thread, sums, sink);
+    }
+
+    static DEVICE void accumulate(const Part& tile, unsigned thread, const T* a, const T* b, Sums& sums) {
+        Acc* const ring = shared_memory<Acc>();
+        const Seat seat(thread);
+        LoaderA loader_a(a, tile.batch, tile.m, thread);
+        LoaderB loader_b(b, tile.batch, tile.n, thread);
+        const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
+        const Index count = DEPTH_TILES % TILES_PER_SPLIT == 0 ? TILES_PER_SPLIT : smaller(TILES_PER_SPLIT, DEPTH_TILES - first);
+
+        const auto fetch = [&](Index index, Acc* stage) {
+            if (index < count) {
+                loader_a.fetch((first + index) * TILE_K, stage);
+                loader_b.fetch((first + index) * TILE_K, stage + LoaderA::SIZE);
+            }
+            end_copy_group();
+        };
+        const auto deposit = [&](Index index, Acc* stage) {
+            if (index < count) {
+                loader_a.deposit(stage);
+                loader_b.deposit(stage + LoaderA::SIZE);
+            }
+        };
+        const auto meet = [] {
+            if constexpr (FETCH == ASYNC) wait_for_copies<STAGES - 2>();
+            __syncthreads();
+        };
+
+#pragma unroll
+        for (int index = 0; index < STAGES - 1; ++index) {
+            fetch(index, ring + index * STAGE_SIZE);
+            deposit(index, ring + index * STAGE_SIZE);
+        }
+        meet();
+
+        // Reads from shared memory run one step ahead of the arithmetic, across the barrier too.
+        int reading = 0, writing = (STAGES - 1) * STAGE_SIZE;
+        Fragments next;
+        next.read(ring, seat, 0);
+#pragma unroll 1
+        for (Index index = 0; index < count; ++index) {
+            fetch(index + STAGES - 1, ring + writing);
+#pragma unroll UNROLL
+            for (int step = 1; step < STEPS; ++step) {
+                const Fragments current = next;
+                next.read(ring + reading, seat, step);
+                current.multiply_into(sums);
+            }
+            const Fragments last = next;
+            if constexpr (TILES_PER_SPLIT > 1) {
+                deposit(index + STAGES - 1, ring + writing);
+                meet();
+                writing = reading;
+                reading = reading == (smaller(STAGES, TILES_PER_SPLIT) - 1) * STAGE_SIZE ? 0 : reading + STAGE_SIZE;
+                next.read(ring + reading, seat, 0);
+            }
+            last.multiply_into(sums);
+        }
+    }
+
+    template <class Sink>
+    static DEVICE void write_from_registers(const Part& tile, unsigned thread, const Sums& sums, const Sink& sink) {
+        const Seat seat(thread);
+#pragma unroll
+        for (int i = 0; i < Rows::COUNT; ++i) {
+            Columns::for_each_run([&](int j, auto run) {
+                sink.put(tile.m + Rows::position(seat.y, i), tile.n + Columns::position(seat.x, j),
+                         gather<decltype(run)::VALUE>(sums[i] + j));
+            });
+        }
+    }
+
+    // As many of each thread's rows as the ring's memory holds at a time.
+    static CONSTANT int rows_per_round() {
+        int rows = Rows::COUNT;
+        while (Rows::COUNT % rows || rows * BY * BZ * LoaderB::PITCH * sizeof(Acc) > SHARED_BYTES) --rows;
+        return rows;
+    }
+
+    // Deals the sums out anew, so that the layers are added in order and neighbours write neighbouring elements.
+    template <class Sink>
+    static DEVICE void write_through_shared(const Part& tile, unsigned thread, const Sums& sums, const Sink& sink) {
+        constexpr int ROUND = rows_per_round(), PITCH = LoaderB::PITCH, LAYER = ROUND * BY * PITCH;
+        constexpr int VECTOR = common_divisor(smaller(Sink::VECTOR, WIDEST<Acc>), TILE_N);
+        using Share = Spread<ROUND * BY, TILE_N, THREADS, true, VECTOR>;
+        Acc* const table = shared_memory<Acc>();
+        const Seat seat(thread);
+        const Share share(thread);
+#pragma unroll
+        for (int first = 0; first < Rows::COUNT; first += ROUND) {
+            __syncthreads();
+#pragma unroll
+            for (int i = 0; i < ROUND; ++i) {
+                Acc* const line = table + seat.z * LAYER + (i * BY + seat.y) * PITCH;
+                Columns::for_each_run([&](int j, auto run) {
+                    store(line + Columns::position(seat.x, j), gather<decltype(run)::VALUE>(sums[first + i] + j));
+                });
+            }
+            __syncthreads();
+#pragma unroll 2
+            for (int i = 0; i < Share::ROW_PASSES; ++i) {
+                const unsigned row = share.row(i);
+                const Unsigned m = tile.m + Rows::position(row % BY, first + row / BY);
+#pragma unroll
+                for (int j = 0; j < Share::COLUMN_PASSES; ++j) {
+                    if (!share.has(i, j)) continue;
+                    const Acc* const cell = table + row * PITCH + share.column(j);
+                    Vector<Acc, VECTOR> total = load<VECTOR>(cell);
+#pragma unroll
+                    for (int z = 1; z < BZ; ++z) total += load<VECTOR>(cell + z * LAYER);
+                    sink.put(m, tile.n + share.column(j), total);
+                }
+            }
+        }
+    }
+};

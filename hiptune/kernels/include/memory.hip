@@ -1,0 +1,142 @@
+// Vectors of elements: conversions, loads, stores and asynchronous copies.
+
+#include "prelude.hip"
+
+template <class Element, int N> struct alignas(sizeof(Element) * N > 16 ? 16 : sizeof(Element) * N) Vector {
+    Element at[N];
+
+    DEVICE void operator+=(const Vector& other) {
+#pragma unroll
+        for (int e = 0; e < N; ++e) at[e] += other.at[e];
+    }
+};
+
+template <class To, class From> DEVICE To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From));
+    union { From from; To to; } both = {from};
+    return both.to;
+}
+
+DEVICE double widen(double value) { return value; }
+DEVICE float widen(float value) { return value; }
+DEVICE float widen(BFloat16 value) { return bit_cast<float>(unsigned(value.bits) << 16); }
+DEVICE float widen(Half value) {
+#if HIPTUNE_NVIDIA
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+#else
+    return bit_cast<_Float16>(value);
+#endif
+}
+
+// Rounds to nearest, ties to even.
+DEVICE void narrow(double value, double& to) { to = value; }
+DEVICE void narrow(float value, float& to) { to = value; }
+DEVICE void narrow(float value, Half& to) {
+#if HIPTUNE_NVIDIA
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
+#else
+    to = bit_cast<Half>(_Float16(value));
+#endif
+}
+DEVICE void narrow(float value, BFloat16& to) {
+#if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
+#else
+    const unsigned bits = bit_cast<unsigned>(value);
+    to.bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+template <class Element, int N> DEVICE Vector<Acc, N> widen(const Vector<Element, N>& values) {
+    Vector<Acc, N> wide;
+#pragma unroll
+    for (int e = 0; e < N; ++e) wide.at[e] = widen(values.at[e]);
+    return wide;
+}
+
+template <class Element, int N> DEVICE Vector<Element, N> narrow(const Vector<Acc, N>& values) {
+    Vector<Element, N> rounded;
+#pragma unroll
+    for (int e = 0; e < N; ++e) narrow(values.at[e], rounded.at[e]);
+    return rounded;
+}
+
+// Memory moves as the widest built-in type, because compilers split a copied struct into its members.
+#if HIPTUNE_NVIDIA
+using Bytes8 = uint2;
+using Bytes16 = uint4;
+#else
+using Bytes8 = unsigned __attribute__((vector_size(8)));
+using Bytes16 = unsigned __attribute__((vector_size(16)));
+#endif
+template <int SIZE>
+using Bytes = Choose<SIZE == 2, unsigned short, Choose<SIZE == 4, unsigned, Choose<SIZE == 8, Bytes8, Bytes16>>>;
+
+template <class Element> constexpr int WIDEST = 16 / sizeof(Element);
+
+// Gives zeros, and reads nothing, unless `valid`. READ_ONLY goes through NVIDIA's texture cache.
+template <int N, bool READ_ONLY = false, class Element>
+DEVICE Vector<Element, N> load(const Element* from, bool valid = true) {
+    using Raw = Bytes<sizeof(Element) * N>;
+    const Raw* source = reinterpret_cast<const Raw*>(from);
+    Raw raw = {};
+#if HIPTUNE_NVIDIA
+    if (valid) raw = READ_ONLY ? __ldg(source) : *source;
+#else
+    if (valid) raw = *source;
+#endif
+    return bit_cast<Vector<Element, N>>(raw);
+}
+
+template <int N, class Element> DEVICE void store(Element* to, const Vector<Element, N>& values) {
+    using Raw = Bytes<sizeof(Element) * N>;
+    *reinterpret_cast<Raw*>(to) = bit_cast<Raw>(values);
+}
+
+// N consecutive values of a register array, as a vector and back.
+template <int N, class Element> DEVICE Vector<Element, N> gather(const Element* registers) {
+    Vector<Element, N> values;
+#pragma unroll
+    for (int e = 0; e < N; ++e) values.at[e] = registers[e];
+    return values;
+}
+
+template <int N, class Element> DEVICE void scatter(Element* registers, const Vector<Element, N>& values) {
+#pragma unroll
+    for (int e = 0; e < N; ++e) registers[e] = values.at[e];
+}
+
+// Starts a copy from global to shared memory that passes no register, or a fill with zeros unless `valid`.
+// The data is there once wait_for_copies() has let its group through. AMD devices are never asked for one.
+template <int SIZE> DEVICE void copy_async(void* to, const void* from, bool valid) {
+#if HIPTUNE_CPU
+    hiptune_cpu::copy_async(to, from, SIZE, valid);
+#elif HIPTUNE_NVIDIA
+    const unsigned address = __cvta_generic_to_shared(to);
+    const int size = valid ? SIZE : 0;
+    if constexpr (SIZE == 16)  // only the widest copy may skip the L1 cache
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(size));
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from), "n"(SIZE), "r"(size));
+#else
+    static_assert(SIZE < 0, "this device has no asynchronous copy");
+#endif
+}
+
+DEVICE void end_copy_group() {
+#if HIPTUNE_CPU
+    hiptune_cpu::commit_async();
+#elif HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;");
+#endif
+}
+
+template <int GROUPS_LEFT> DEVICE void wait_for_copies() {
+#if HIPTUNE_CPU
+    hiptune_cpu::wait_async(GROUPS_LEFT);
+#elif HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS_LEFT) : "memory");
+#endif
+}

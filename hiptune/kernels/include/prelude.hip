@@ -1,0 +1,68 @@
+// Hides the differences between hipRTC, NVRTC and the CPU backend.
+// Constants: T (the element type), Acc (the type of sums), Index (32 bits unless an offset needs 64).
+
+#if defined(HIPTUNE_CPU)
+#elif defined(__HIP_DEVICE_COMPILE__) || defined(__HIPCC_RTC__) || defined(__HIP__)
+#define HIPTUNE_AMD 1
+#else
+#define HIPTUNE_NVIDIA 1
+#endif
+
+#define DEVICE __device__ __forceinline__
+#define CONSTANT __host__ __device__ constexpr
+
+// RESIDENT blocks should fit on a compute unit together, which caps a thread's registers. AMD reads a second
+// bound as waves per SIMD instead, and does well without one.
+#if HIPTUNE_NVIDIA
+#define KERNEL(THREADS, RESIDENT) extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+#else
+#define KERNEL(THREADS, RESIDENT) extern "C" __global__ void __launch_bounds__(THREADS)
+#endif
+
+template <bool FIRST, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::Type;
+using Unsigned = Choose<sizeof(Index) == 4, unsigned, unsigned long long>;  // divides faster than Index
+
+CONSTANT long long ceil_div(long long a, long long b) { return (a + b - 1) / b; }
+CONSTANT long long round_up(long long a, long long b) { return ceil_div(a, b) * b; }
+CONSTANT long long common_divisor(long long a, long long b) { return b ? common_divisor(b, a % b) : a; }
+template <class A, class B> CONSTANT auto smaller(A a, B b) { return a < b ? a : b; }
+template <class A, class B> CONSTANT auto larger(A a, B b) { return a < b ? b : a; }
+
+// Calls body(Int<0>), ..., body(Int<COUNT - 1>), for loops whose index is a template argument.
+template <int I> struct Int { static constexpr int VALUE = I; };
+template <int COUNT, int FIRST = 0, class Body> DEVICE void for_each_index(Body&& body) {
+    if constexpr (FIRST < COUNT) {
+        body(Int<FIRST>{});
+        for_each_index<COUNT, FIRST + 1>(body);
+    }
+}
+
+// A grid too long for one dimension folds into two, so a kernel must ignore blocks past its last.
+DEVICE Unsigned block_index() { return blockIdx.x + Unsigned(blockIdx.y) * gridDim.x; }
+
+template <int X, int Y = 1, int Z = 1> DEVICE unsigned thread_index() {
+    const unsigned thread = threadIdx.x + (Y > 1 ? X * threadIdx.y : 0) + (Z > 1 ? X * Y * threadIdx.z : 0);
+#if !HIPTUNE_CPU
+    __builtin_assume(thread < X * Y * Z);
+#endif
+    return thread;
+}
+
+template <class Element> DEVICE Element* shared_memory() {
+#if HIPTUNE_CPU
+    return reinterpret_cast<Element*>(hiptune_cpu::dynamic_shared());
+#else
+    extern __shared__ __attribute__((aligned(16))) unsigned char dynamic_shared[];
+    return reinterpret_cast<Element*>(dynamic_shared);
+#endif
+}
+
+// Hands a block to the job that owns it, where one launch serves several. Job<Item> has BLOCKS and run().
+template <template <class> class Job, class Item, class... Rest, class... Arguments>
+DEVICE void run_job(List<Item, Rest...>, Unsigned block, Arguments... arguments) {
+    constexpr Unsigned BLOCKS = Job<Item>::BLOCKS;
+    if (block < BLOCKS) Job<Item>::run(block, arguments...);
+    else if constexpr (sizeof...(Rest) > 0) run_job<Job>(List<Rest...>{}, block - BLOCKS, arguments...);
+}

@@ -1,0 +1,1 @@
+"""The arithmetic that templates share: views, costs and launch geometry."""

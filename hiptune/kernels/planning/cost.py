@@ -1,0 +1,65 @@
+"""A rough model of a kernel's time. It picks defaults and orders a search's first trials; timings do the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from hiptune.kernels.planning.geometry import ceil_div, round_up
+from hiptune.kernels.space import Column
+from hiptune.model.device import DeviceInfo
+
+LAUNCH_US = 1.4
+MEMORY_LATENCY_CYCLES = 800
+MAX_REGISTERS = 255
+_CACHE_SPEEDUP = 1.8  # of the last-level cache over memory
+_MAX_BLOCKS_PER_UNIT = 16
+_SHARED_RESERVE = 1024  # the runtime's own bytes in each block
+
+
+def resident_blocks(
+    device: DeviceInfo, blocks: Any, threads: Any, registers: Any, shared_bytes: Any
+) -> Column:
+    """How many blocks are on a compute unit at a time."""
+    warps = ceil_div(threads, device.warp_size)
+    # Each quarter of a unit has its own register file, which holds whole warps.
+    warps_by_registers = device.registers_per_unit // 4 // (device.warp_size * round_up(registers, 8)) * 4
+    limits = (
+        np.minimum(warps_by_registers, device.max_threads_per_unit // device.warp_size) // warps,
+        device.shared_bytes_per_unit // (shared_bytes + _SHARED_RESERVE),
+        ceil_div(blocks, device.compute_units),
+    )
+    return np.asarray(
+        np.clip(np.minimum.reduce(np.broadcast_arrays(*limits)), 1, _MAX_BLOCKS_PER_UNIT), dtype=np.int64
+    )
+
+
+def overlapped(a: Any, b: Any) -> Column:
+    """The time of two activities that hide each other well, but not perfectly."""
+    a, b = np.square(a, dtype=float), np.square(b, dtype=float)
+    return np.sqrt(np.sqrt(a * a + b * b))  # type: ignore[no-any-return]
+
+
+def memory_us(device: DeviceInfo, memory_bytes: Any, cache_bytes: Any = 0) -> Column:
+    return np.maximum(memory_bytes, cache_bytes / _CACHE_SPEEDUP) / (device.memory_gbytes_per_s * 900)  # type: ignore[no-any-return]
+
+
+def compute_us(
+    device: DeviceInfo,
+    blocks: Any,
+    threads: Any,
+    resident: Any,
+    instructions: Any,
+    data_cycles: Any,
+    wait_cycles: Any,
+) -> Column:
+    """Time on the compute units, wave by wave.
+
+    `instructions` counts for one thread, `data_cycles` is one warp's use of the L1 and shared-memory pipe, and
+    `wait_cycles` is what a block spends stalled, which only other blocks can fill.
+    """
+    warps = ceil_div(threads, device.warp_size)
+    busy = warps * overlapped(instructions * device.warp_size / device.fma_per_clock, data_cycles)
+    alone = np.maximum(1.25 * instructions, busy) + wait_cycles
+    waves, rest = np.divmod(ceil_div(blocks, device.compute_units), resident)
+    cycles = waves * overlapped(resident * busy, alone) + (rest > 0) * overlapped(rest * busy, alone)
+    return cycles / device.clock_mhz  # type: ignore[no-any-return]

@@ -1,0 +1,289 @@
+"""The configs, cost and launches of `include/fma_loop.hip`, for any list of products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hiptune.kernels.planning import cost
+from hiptune.kernels.planning.builder import Builder
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, round_up, workspace_limit
+from hiptune.kernels.planning.product import Product
+from hiptune.kernels.planning.views import View, splits
+from hiptune.kernels.source import instance
+from hiptune.kernels.space import Column, Space, Table
+from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import Config
+from hiptune.model.problem import Problem
+
+PLAIN, READ_ONLY, ASYNC = range(3)
+PARAMETERS = {
+    "bx": "threads along the result's contiguous axis (N)",
+    "by": "threads along its other axis (M)",
+    "bz": "layers of threads, which share each tile's depth",
+    "tile_m": "rows of a block's tile",
+    "tile_n": "columns of a block's tile",
+    "tile_k": "depth of a tile in shared memory",
+    "unroll": "steps of the inner loop that are unrolled",
+    "stages": "tiles in shared memory at a time",
+    "split_k": "blocks that share one tile's reduction",
+    "fetch": "0: plain loads, 1: read-only (texture cache) loads, 2: asynchronous copies",
+}
+_SIDES = (1, 2, 4, 8, 16, 32, 64)
+_MAX_UNROLLED_FMA = 2400  # more overflows the instruction cache and slows the compiler
+_SHORTLIST = 250  # tilings kept of each kind
+
+
+@dataclass(frozen=True)
+class FmaLoop:
+    problem: Problem
+    device: DeviceInfo
+    products: Sequence[Product]  # the deepest first
+    reserved_bytes: int = 0  # of the workspace, by other launches
+
+    @property
+    def _sum_bytes(self) -> int:
+        return self.problem.dtype.accumulator.size
+
+    @property
+    def _widest(self) -> int:
+        return VECTOR_BYTES // self._sum_bytes
+
+    @property
+    def _has_async(self) -> bool:
+        device = self.device
+        able = device.backend == "cpu" or (device.backend == "cuda" and int(device.arch[3:]) >= 80)
+        return able and any(self._copies_directly(view) for p in self.products for view in (p.a, p.b))
+
+    def _copies_directly(self, view: View) -> bool:
+        return view.element_bytes == self._sum_bytes and (not view.along_columns or view.vector == 1)
+
+    def table(self) -> Table:
+        """The valid configs that are worth a search."""
+        table = self._tilings()
+        best_fetch = ASYNC if self._has_async else PLAIN
+        table = table.vary(fetch=[best_fetch], stages=[2]).derive(unroll=table.tile_k // table.bz)
+        table = table.keep(self._fits(table))
+        table = table.cheapest(self.estimate_us(table), _SHORTLIST, (table.split_k > 1) + 2 * (table.bz > 1))
+
+        fetches = [PLAIN if self.device.backend == "hip" else READ_ONLY, PLAIN, best_fetch]
+        table = table.vary(fetch=fetches, stages=(2, 3, 4), halvings=(0, 1))
+        steps = table.tile_k // table.bz
+        table = table.derive(unroll=steps >> table.halvings)
+        tiles = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+        useful = (table.stages == 2) | ((table.fetch == ASYNC) & (table.stages <= tiles))
+        unrolled = table.unroll * table.tile_m * table.tile_n // (table.bx * table.by)
+        return table.keep(
+            useful
+            & ((table.halvings == 0) | (steps >= 16))
+            & (unrolled <= _MAX_UNROLLED_FMA)
+            & self._fits(table)
+        )
+
+    def _tilings(self) -> Table:
+        first, warp = self.products[0], self.device.warp_size
+        table = Table().vary(bx=_SIDES, by=_SIDES, bz=(1, 2, 4, 8))
+        threads = table.bx * table.by * table.bz
+        table = table.keep((threads >= max(64, warp)) & (threads <= 512) & (table.bx * table.by >= 16))
+        table = table.vary(thread_m=_thread_extents(first.m), thread_n=_thread_extents(first.n))
+        table = table.derive(tile_m=table.by * table.thread_m, tile_n=table.bx * table.thread_n)
+        sums = table.thread_m * table.thread_n * self._sum_bytes // 4
+        # A tile that hangs far over the edge is only worth having where none fits.
+        padded = round_up(first.m, table.tile_m) / first.m * round_up(first.n, table.tile_n) / first.n
+        table = table.keep(
+            (sums <= 128) & (np.maximum(table.tile_m, table.tile_n) <= 512) & (padded <= 1.6 * padded.min())
+        )
+
+        table = table.vary(tile_k=self._depths())
+        steps = table.tile_k // table.bz
+        table = table.keep((table.bz == 1) | ((table.tile_k % table.bz == 0) & (steps % 4 == 0)))
+        # Splits come in the numbers that just fill one or more rounds of the compute units.
+        blocks, tiles = self._blocks(table.vary(split_k=[1])), ceil_div(first.k, table.tile_k)
+        rounds = (0, 1, 2, 3, 4, 6, 8, 12)
+        table = table.derive(blocks=blocks, tiles=tiles).vary(rounds=rounds)
+        wanted = np.maximum(
+            table.rounds * self.device.compute_units // table.blocks, np.minimum(table.rounds, 2)
+        )
+        wanted = np.clip(wanted, 1, table.tiles)
+        table = table.derive(split_k=ceil_div(table.tiles, ceil_div(table.tiles, wanted)))
+        return table.distinct(("bx", "by", "bz", "tile_m", "tile_n", "tile_k", "split_k"))
+
+    def _depths(self) -> list[int]:
+        """Powers of two, and depths that hold whole filter rows, so that a gather's pattern never changes."""
+        first = self.products[0]
+        depths = [depth for depth in (8, 16, 32, 64) if depth < 2 * first.k] or [first.k]
+        if all(splits(view.columns, 8) for view in (first.a, first.b)):
+            return depths
+        whole = [
+            d
+            for d in range(5, 37)
+            if first.k % d == 0 and all(splits(v.columns, d) for v in (first.a, first.b))
+        ]
+        return depths + whole[:4]
+
+    def _fits(self, table: Table) -> Column:
+        partial_bytes = (
+            sum(self._partial_elements(table, product) for product in self.products) * self._sum_bytes
+        )
+        return np.asarray(
+            (self._shared_bytes(table) <= self.device.shared_bytes_per_block)
+            & (self._registers(table) <= cost.MAX_REGISTERS - 15)
+            & (self._registers(table) * _threads(table) <= self.device.registers_per_unit)
+            & (partial_bytes + self.reserved_bytes <= workspace_limit(self.device))
+        )
+
+    def _splits(self, table: Table, product: Product) -> Any:
+        """A shallower product takes splits as deep as the first's, and so fewer of them."""
+        per_split = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+        tiles = ceil_div(product.k, table.tile_k)
+        return ceil_div(tiles, ceil_div(tiles, ceil_div(tiles, per_split)))
+
+    def _product_blocks(self, table: Table, product: Product) -> Any:
+        tiles = ceil_div(product.m, table.tile_m) * ceil_div(product.n, table.tile_n)
+        return product.batch * tiles * self._splits(table, product)
+
+    def _blocks(self, table: Table) -> Any:
+        return sum(self._product_blocks(table, product) for product in self.products)
+
+    def _partial_elements(self, table: Table, product: Product) -> Any:
+        matrices = product.batch * self._splits(table, product) * (table.split_k > 1)
+        return matrices * product.m * round_up(product.n, self._widest)
+
+    def _shared_bytes(self, table: Table) -> Any:
+        lines = round_up(table.tile_m, self._widest) + round_up(table.tile_n, self._widest)
+        stage = table.tile_k * lines
+        for views in zip(*((product.a, product.b) for product in self.products), strict=True):
+            if widths := [min(view.vector, self._widest) for view in views if view.along_columns]:
+                stage = stage + self._skew(table, min(widths))
+        tiles = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+        result_row = table.by * table.bz * round_up(table.tile_n, self._widest)
+        return np.maximum(np.minimum(table.stages, tiles) * stage, result_row) * self._sum_bytes
+
+    def _skew(self, table: Table, width: int) -> Any:
+        """The most that `TileLoader` adds to a tile, to keep stores of vectors this wide off each other's banks."""
+        groups = table.tile_k // np.gcd(table.tile_k, width)
+        return 2 * self._widest * np.maximum(groups, 8)
+
+    def _registers(self, table: Table) -> Any:
+        rows, columns = table.tile_m // table.by, table.tile_n // table.bx
+        registers = (rows * columns + 2 * (rows + columns)) * self._sum_bytes // 4 + 18
+        for view, side in ((self.products[0].a, table.tile_m), (self.products[0].b, table.tile_n)):
+            elements = ceil_div(side * table.tile_k, _threads(table))
+            direct = (table.fetch == ASYNC) & self._copies_directly(view)
+            addresses = 2 * elements // view.vector if view.along_columns else elements // view.vector // 2
+            registers = (
+                registers + np.where(direct, 0, ceil_div(elements * view.element_bytes, 4)) + addresses // 2
+            )
+        return registers
+
+    def _resident(self, table: Table) -> Column:
+        return cost.resident_blocks(
+            self.device,
+            self._blocks(table),
+            _threads(table),
+            self._registers(table),
+            self._shared_bytes(table),
+        )
+
+    def estimate_us(self, table: Table, memory_bytes: int | None = None) -> Column:
+        device, first, threads = self.device, self.products[0], _threads(table)
+        rows, columns, steps = table.tile_m // table.by, table.tile_n // table.bx, table.tile_k // table.bz
+        blocks = self._blocks(table)
+        # A block's tiles of depth, on average over the products.
+        tiles = (
+            sum(
+                self._product_blocks(table, p) * ceil_div(ceil_div(p.k, table.tile_k), self._splits(table, p))
+                for p in self.products
+            )
+            / blocks
+        )
+
+        reads = self._shared_reads(rows) + self._shared_reads(columns)
+        squares = (table.bx > 1) & (table.by > 1)
+        instructions = steps * (rows * columns * self._sum_bytes / 4 + reads + 3 / table.unroll) + 22
+        data_cycles = steps * (rows + columns) * self._sum_bytes / np.where(squares, 8, 5)
+        cache_bytes: Any = 0
+        for view, side in ((first.a, table.tile_m), (first.b, table.tile_n)):
+            load_instructions, load_cycles = self._load_cost(table, view, side)
+            instructions, data_cycles = instructions + load_instructions, data_cycles + load_cycles
+            short_run = view.along_columns * np.maximum(0, 64 / (table.tile_k * view.element_bytes) - 1) / 4
+            cache_bytes = cache_bytes + blocks * tiles * side * table.tile_k * view.element_bytes * (
+                1 + short_run
+            )
+
+        staged = (table.bz > 1) | ((table.split_k == 1) & (first.c.vector < self._widest))
+        ending = rows * columns * np.where(staged, 2 + 8 / first.c.vector / table.bz, 1.5) + 120
+        # Loads are hidden if the arithmetic on the tiles ahead of them lasts long enough.
+        stall = np.maximum(60, cost.MEMORY_LATENCY_CYCLES / (table.stages - 1) - instructions)
+        compute = cost.compute_us(
+            device, blocks, threads, self._resident(table),
+            tiles * instructions + ending, tiles * data_cycles + ending / 2, tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
+        )  # fmt: skip
+        memory = cost.memory_us(device, memory_bytes or self.problem.traffic_bytes, cache_bytes)
+        partial_bytes = (
+            sum(self._partial_elements(table, product) for product in self.products) * self._sum_bytes
+        )
+        reduction = (table.split_k > 1) * (1.5 * cost.LAUNCH_US + cost.memory_us(device, 1.5 * partial_bytes))
+        return np.asarray(cost.LAUNCH_US + cost.overlapped(compute, memory) + reduction)
+
+    def _shared_reads(self, count: Column) -> Any:
+        return count // self._widest + count % self._widest // 2 + count % 2
+
+    def _load_cost(self, table: Table, view: View, side: Column) -> tuple[Any, Any]:
+        """A thread's instructions and a warp's data cycles, to bring in one tile."""
+        width = np.gcd(min(view.vector, self._widest), table.tile_k if view.along_columns else side)
+        loads = ceil_div(side * table.tile_k // width, _threads(table))
+        direct = (table.fetch == ASYNC) & self._copies_directly(view)
+        stores = np.where(direct, 0, width if view.along_columns else 1)
+        repeating = np.isin(table.tile_k, [depth for depth in range(1, 65) if splits(view.columns, depth)])
+        decoding = np.where(repeating, 0, (2 if view.along_columns else 5) * len(view.columns))
+        instructions = loads * (3 + stores + any(view.bounds) + decoding) + 4 * len(view.columns)
+        return instructions, loads * width * (1.2 + np.minimum(view.waste, 8))
+
+    def space(self) -> Space:
+        table = self.table()
+        return ranked(table, PARAMETERS, self.estimate_us(table))
+
+    def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
+        table = Table.of(config)
+        counts = [int(self._splits(table, product)[0]) for product in self.products]
+        sizes = [int(self._partial_elements(table, product)[0]) for product in self.products]
+        partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
+        aliases = [
+            product.alias(count, sum(sizes[:index]) if sum(sizes) else -1)
+            for index, (product, count) in enumerate(zip(self.products, counts, strict=True))
+        ]
+        shared_bytes = int(self._shared_bytes(table)[0])
+        builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
+        builder.constants |= {
+            "SHARED_BYTES": shared_bytes,
+            "RESIDENT": int(self._resident(table)[0]),
+            "PRODUCTS": instance("List", *aliases),
+        }
+        builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
+        first = self.products[0]
+        result = builder.result_args(first)
+        args = [first.a.buffer, first.b.buffer, *result, partials if sum(sizes) else result[-1]]
+        block = (config["bx"], config["by"], config["bz"])
+        builder.launches.append(
+            launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes)
+        )
+        if sum(sizes):
+            builder.reduce_splits(self.products, partials, max(counts))
+
+
+def ranked(table: Table, parameters: dict[str, str], estimate_us: Column) -> Space:
+    return table.ranked(
+        parameters, estimate_us, [table.tile_m // table.by, table.tile_n // table.bx, _threads(table)]
+    )
+
+
+def _threads(table: Table) -> Column:
+    return table.bx * table.by * table.bz  # type: ignore[no-any-return]
+
+
+def _thread_extents(extent: int) -> list[int]:
+    """The usual register tiles, and those that cover a short side exactly."""
+    snug = [ceil_div(extent, threads) for threads in (1, 2, 4, 8, 16) if extent <= 256]
+    return [count for count in (1, 2, 4, 6, 8, 12, 16, *snug) if count <= 16]

@@ -1,0 +1,64 @@
+"""A batched matrix product between views, and GEMM as one."""
+
+from dataclasses import dataclass
+
+from hiptune.kernels.planning.views import Axis, Digit, View, length, make_view
+from hiptune.kernels.source import Alias, instance
+from hiptune.model.gemm import Gemm
+from hiptune.model.plan import BufferArg, Operand
+
+
+@dataclass(frozen=True)
+class Product:
+    """`c[m][n] = Σ a[m][k]·b[n][k]`. `bias` views each element's channel; without it there is no epilogue."""
+
+    a: View
+    b: View
+    c: View
+    bias: View | None = None
+
+    @property
+    def batch(self) -> int:
+        return length(self.c.batch)
+
+    @property
+    def m(self) -> int:
+        return length(self.c.rows)
+
+    @property
+    def n(self) -> int:
+        return length(self.c.columns)
+
+    @property
+    def k(self) -> int:
+        return length(self.a.columns)
+
+    @property
+    def reach(self) -> int:
+        return max(self.a.reach, self.b.reach, self.c.reach, self.batch * self.m * self.n)
+
+    def alias(self, splits: int = 1, partials: int = -1) -> Alias:
+        bias = self.bias.alias if self.bias else Alias("void")
+        return instance("Product", self.a.alias, self.b.alias, self.c.alias, bias, splits, partials)
+
+
+def operand_view(operand: Operand, batch: Axis, rows: Axis, columns: Axis, origin: int = 0) -> View:
+    return make_view(BufferArg(name=operand.name), operand.dtype.size, (batch, rows, columns), origin)
+
+
+def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
+    return make_view(BufferArg(name="bias"), result.dtype.size, (batch, rows, columns))
+
+
+def axis_of(operand: Operand, *dimensions: int) -> Axis:
+    return [Digit(operand.shape[dimension], operand.strides[dimension]) for dimension in dimensions]
+
+
+def gemm_product(problem: Gemm) -> Product:
+    a, b, out = *problem.inputs[:2], problem.output
+    return Product(
+        operand_view(a, axis_of(a, 0), axis_of(a, 1), axis_of(a, 2)),
+        operand_view(b, axis_of(b, 0), axis_of(b, 2), axis_of(b, 1)),
+        operand_view(out, axis_of(out, 0), axis_of(out, 1), axis_of(out, 2)),
+        bias_view(out, [], [], [Digit(problem.n, 1)]),
+    )

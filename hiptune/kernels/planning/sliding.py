@@ -1,0 +1,105 @@
+"""A convolution as a three-dimensional forward pass, for kernels that walk the image themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hiptune.model.conv import Conv
+from hiptune.model.plan import Operand
+
+
+def slides(problem: Conv) -> bool:
+    """With unit strides, backward_data is a forward pass with the filters flipped and their channels swapped."""
+    return problem.direction == "forward" or (
+        problem.direction == "backward_data" and max(problem.stride) == 1
+    )
+
+
+def _in_3d(values: Sequence[int], filler: int) -> tuple[int, ...]:
+    return (filler, filler, *values)[-3:]
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """Extents are (d, h, w). Strides are (n, c, d, h, w) for images and (group, k, c, d, h, w) for weights."""
+
+    source: Operand
+    images: int
+    groups: int
+    group_c: int
+    group_k: int
+    input: tuple[int, ...]
+    output: tuple[int, ...]
+    taps: tuple[int, ...]
+    stride: tuple[int, ...]
+    pad: tuple[int, ...]
+    dilation: tuple[int, ...]
+    x_strides: tuple[int, ...]
+    y_strides: tuple[int, ...]
+    w_strides: tuple[int, ...]
+    w_origin: int
+
+    @classmethod
+    def of(cls, problem: Conv) -> "Sliding":
+        x, w, y = problem.inputs[0], problem.weights, problem.output
+        backward = problem.direction == "backward_data"
+        flipped = backward != (problem.mode == "convolution")
+        reaches = [
+            (taps - 1) * dilation for taps, dilation in zip(problem.filter, problem.dilation, strict=True)
+        ]
+        pads = [reach - pad if backward else pad for reach, pad in zip(reaches, problem.pad, strict=True)]
+        channel_strides = w.strides[1::-1] if backward else w.strides[:2]
+        tap_strides = [-stride if flipped else stride for stride in w.strides[2:]]
+        return cls(
+            source=x,
+            images=problem.n,
+            groups=problem.groups,
+            group_c=x.shape[1] // problem.groups,
+            group_k=y.shape[1] // problem.groups,
+            input=_in_3d(x.shape[2:], 1),
+            output=_in_3d(y.shape[2:], 1),
+            taps=_in_3d(problem.filter, 1),
+            stride=_in_3d(problem.stride, 1),
+            pad=_in_3d(pads, 0),
+            dilation=_in_3d(problem.dilation, 1),
+            x_strides=(*x.strides[:2], *_in_3d(x.strides[2:], 0)),
+            y_strides=(*y.strides[:2], *_in_3d(y.strides[2:], 0)),
+            w_strides=(problem.k // problem.groups * w.strides[0], *channel_strides, *_in_3d(tap_strides, 0)),
+            w_origin=flipped
+            * sum((taps - 1) * step for taps, step in zip(w.shape[2:], w.strides[2:], strict=True)),
+        )
+
+    @property
+    def channels_last(self) -> bool:
+        return self.y_strides[1] == 1
+
+    @property
+    def reach(self) -> int:
+        """A bound on offsets into the padded image, by patches that hang over its edge too."""
+        sides = zip(self.pad, self.stride, self.x_strides[2:], strict=True)
+        return self.source.span + sum((2 * abs(pad) + 16 * step) * stride for pad, step, stride in sides)
+
+    @property
+    def constants(self) -> dict[str, int]:
+        families = (
+            ("IN", "DHW", self.input),
+            ("OUT", "DHW", self.output),
+            ("TAPS", "DHW", self.taps),
+            ("STRIDE", "DHW", self.stride),
+            ("PAD", "DHW", self.pad),
+            ("DILATION", "DHW", self.dilation),
+            ("X_STRIDE", "NCDHW", self.x_strides),
+            ("Y_STRIDE", "NCDHW", self.y_strides),
+            ("W_STRIDE", "GKCDHW", self.w_strides),
+        )
+        counts = {
+            "IMAGES": self.images,
+            "GROUPS": self.groups,
+            "GROUP_C": self.group_c,
+            "GROUP_K": self.group_k,
+        }
+        named = {
+            f"{name}_{axis}": v
+            for name, axes, values in families
+            for axis, v in zip(axes, values, strict=True)
+        }
+        return counts | named | {"W_ORIGIN": self.w_origin}

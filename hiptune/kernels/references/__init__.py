@@ -1,0 +1,139 @@
+"""Each op's naive fp64 reference, and what a verifier must know about the sums that it forms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
+from math import prod
+from pathlib import Path
+
+from hiptune.kernels.source import Alias, Constants, instance
+from hiptune.model.conv import Conv, Im2col, Windowed
+from hiptune.model.gemm import Gemm
+from hiptune.model.plan import Operand
+from hiptune.model.problem import Problem
+from hiptune.model.transform import Transform
+
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class SummedAxis:
+    """An axis of `b` that the op sums over. A step along it meets `a` at `a_step` further along `a_axis`."""
+
+    a_axis: int
+    b_axis: int
+    extent: int
+    a_step: int = 1
+
+
+@dataclass(frozen=True)
+class LinearAxis:
+    """An axis of `b` that passes through to the result, so that both can be summed over runs of `width`."""
+
+    b_axis: int
+    out_axis: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`file` defines `reference<Out>(a, b, element)` on these tensors, which may have more axes than the op's."""
+
+    file: Path
+    a: Operand
+    b: Operand
+    out: Operand
+    terms: int  # in the longest sum
+    constants: Constants = field(default_factory=dict)
+    summed: Sequence[SummedAxis] = ()
+    linear: LinearAxis | None = None
+    channel_axis: int = 0  # of the result, which a bias follows
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.terms * self.out.count
+
+
+def tensor_alias(operand: Operand) -> Alias:
+    by_stride = sorted(range(len(operand.shape)), key=lambda axis: (operand.strides[axis], -axis))
+    places = {
+        axis: prod(operand.shape[inner] for inner in by_stride[:rank]) for rank, axis in enumerate(by_stride)
+    }
+    dims = (
+        instance("Dim", operand.shape[axis], operand.strides[axis], places[axis]) for axis in sorted(places)
+    )
+    return instance("Tensor", Alias(operand.dtype.replace("tf", "fp").capitalize()), *dims)
+
+
+@singledispatch
+def reference(problem: Problem) -> Reference:
+    raise NotImplementedError(f"{problem.op} has no reference")
+
+
+@reference.register
+def _gemm(problem: Gemm) -> Reference:
+    a, b = problem.inputs[:2]
+    summed, linear = [SummedAxis(2, 1, problem.k)], LinearAxis(2, 2, problem.n)
+    return Reference(FOLDER / "gemm.hip", a, b, problem.output, problem.k, {}, summed, linear, channel_axis=2)
+
+
+@reference.register
+def _conv(problem: Conv) -> Reference:
+    a, b, out = (
+        _with_unit_axes(operand, 3 - problem.rank, 2) for operand in (*problem.inputs[:2], problem.output)
+    )
+    group_c, group_k, first = problem.c // problem.groups, problem.k // problem.groups, 5 - problem.rank
+    if problem.direction == "backward_weight":
+        sides = enumerate(zip(problem.output_extents, problem.stride, strict=True), start=first)
+        summed = [SummedAxis(0, 0, problem.n), *(SummedAxis(axis, axis, *side) for axis, side in sides)]
+        linear = LinearAxis(1, 0, group_k)
+    else:
+        sides = enumerate(zip(problem.filter, problem.dilation, strict=True), start=first)
+        forward = problem.direction == "forward"
+        channels = SummedAxis(1, 1, group_c) if forward else SummedAxis(1, 0, group_k)
+        summed = [channels, *(SummedAxis(axis, axis, *side) for axis, side in sides)]
+        linear = LinearAxis(0, 1, group_k) if forward else LinearAxis(1, 1, group_c)
+    constants = {
+        **_window_constants(problem),
+        "DIRECTION": ("forward", "backward_data", "backward_weight").index(problem.direction),
+        "GROUPS": problem.groups,
+        "FLIPPED": problem.mode == "convolution",
+    }
+    terms = prod(axis.extent for axis in summed)
+    return Reference(FOLDER / "conv.hip", a, b, out, terms, constants, summed, linear, channel_axis=1)
+
+
+@reference.register
+def _im2col(problem: Im2col) -> Reference:
+    missing = 3 - problem.rank
+    x = _with_unit_axes(problem.image, missing, 2)
+    out = _with_unit_axes(_with_unit_axes(problem.output, missing, 1), missing, 5)
+    return Reference(FOLDER / "im2col.hip", x, x, out, 1, _window_constants(problem))
+
+
+@reference.register
+def _transform(problem: Transform) -> Reference:
+    t, c = problem.inputs
+    return Reference(FOLDER / "transform.hip", t, c, problem.output, problem.k**3)
+
+
+def _with_unit_axes(operand: Operand, count: int, at: int) -> Operand:
+    shape, strides = operand.shape, operand.strides
+    update = {
+        "shape": (*shape[:at], *[1] * count, *shape[at:]),
+        "strides": (*strides[:at], *[0] * count, *strides[at:]),
+    }
+    return operand.model_copy(update=update)
+
+
+def _window_constants(problem: Windowed) -> Constants:
+    families = {
+        "STRIDE": (1, 1, *problem.stride),
+        "PAD": (0, 0, *problem.pad),
+        "DILATION": (1, 1, *problem.dilation),
+    }
+    return {
+        f"{name}_{axis}": value
+        for name, values in families.items()
+        for axis, value in zip("DHW", values[-3:], strict=True)
+    }

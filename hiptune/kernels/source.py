@@ -1,0 +1,69 @@
+"""Assembles one self-contained source file from named constants and `.hip` files."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+INCLUDE = Path(__file__).parent / "include"
+_DIRECTIVE = re.compile(r'#include "([\w.]+)"')
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A constant that is a C++ type."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A constant of any type, such as an enumerator."""
+
+    text: str
+
+
+Constants = Mapping[str, bool | int | float | Alias | Expression]
+
+
+def instance(name: str, *arguments: object) -> Alias:
+    """The type `name<arguments...>`."""
+    words = (value.text if isinstance(value, Alias) else str(value).lower() for value in arguments)
+    return Alias(f"{name}<{', '.join(words)}>")
+
+
+def declare(constants: Constants) -> str:
+    return "".join(f"{_declaration(name, value)}\n" for name, value in constants.items())
+
+
+def _declaration(name: str, value: bool | int | float | Alias | Expression) -> str:
+    if isinstance(value, Alias):
+        return f"using {name} = {value.text};"
+    if isinstance(value, Expression):
+        return f"constexpr auto {name} = {value.text};"
+    if isinstance(value, bool):
+        return f"constexpr bool {name} = {str(value).lower()};"
+    if isinstance(value, float):
+        return f"constexpr double {name} = {value!r};"
+    return f"constexpr {'int' if abs(value) < 2**31 else 'long long'} {name} = {value};"
+
+
+@cache
+def expand(*files: Path) -> str:
+    """The files in order, each include inlined once, with line numbers that point at the originals."""
+    seen: set[Path] = set()
+
+    def inline(file: Path) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        lines = [f'#line 1 "{file.name}"']
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), start=1):
+            if match := _DIRECTIVE.fullmatch(line):
+                beside = file.with_name(match[1])
+                line = f'{inline(beside if beside.exists() else INCLUDE / match[1])}#line {number + 1} "{file.name}"'
+            lines.append(line)
+        return "\n".join(lines) + "\n"
+
+    return "".join(map(inline, files))

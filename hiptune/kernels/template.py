@@ -1,0 +1,101 @@
+"""What a kernel template tells the tuner."""
+
+import hashlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from hiptune.kernels.source import INCLUDE, Alias, Constants, Expression, declare, expand
+from hiptune.kernels.space import Space
+from hiptune.model.device import DeviceInfo
+from hiptune.model.dtype import DType
+from hiptune.model.plan import Config, Launch, Plan, Program
+from hiptune.model.problem import Epilogue, Problem
+
+P = TypeVar("P", bound=Problem)
+
+# How a kernel forms its sums. The verifier owns the error bound of each method.
+Method = Literal["direct", "winograd2", "winograd4"]
+
+_TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
+_INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
+
+
+@dataclass(frozen=True)
+class Build:
+    """One config, worked out."""
+
+    constants: Constants
+    launches: Sequence[Launch]
+    workspace_bytes: int = 0
+    reach: int = 0  # the largest index or offset that the kernel forms, if that exceeds the operands' spans
+    includes: Sequence[str] = field(default=())  # files of include/ that hold further kernels
+
+
+class Template(ABC, Generic[P]):
+    """A `.hip` file of the same name, beside the module of the subclass, holds the kernel."""
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    ops: ClassVar[tuple[str, ...]]
+    parameters: ClassVar[dict[str, str]]  # each one's meaning
+    optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` may name
+
+    def serves(self, problem: P, device: DeviceInfo) -> bool:
+        """Asked only about problems of `ops`. An empty space also means no."""
+        return True
+
+    @abstractmethod
+    def space(self, problem: P, device: DeviceInfo) -> Space: ...
+
+    @abstractmethod
+    def build(self, problem: P, device: DeviceInfo, config: Config) -> Build: ...
+
+    def method(self, config: Config) -> Method:
+        return "direct"
+
+    @cached_property
+    def file(self) -> Path:
+        return Path(inspect.getfile(type(self))).with_name(f"{self.name}.hip")
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the kernel's file and all that it includes."""
+        text = expand(INCLUDE / "declarations.hip") + self._code(self.optional_includes)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
+        build = self.build(problem, device, config)
+        reach = max(
+            build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands)
+        )
+        constants = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, **build.constants}
+        source = f"{expand(INCLUDE / 'declarations.hip')}\n{declare(constants)}\n{self._code(build.includes)}"
+        plan = Plan(
+            operands=problem.operands, launches=tuple(build.launches), workspace_bytes=build.workspace_bytes
+        )
+        return Program(source=source, plan=plan)
+
+    def _code(self, includes: Sequence[str]) -> str:
+        return expand(self.file, *(INCLUDE / name for name in includes))
+
+
+def _problem_constants(problem: Problem, reach: int) -> Constants:
+    constants = {
+        "T": Alias(_TYPES.get(problem.dtype, "float")),
+        "Acc": Alias(_TYPES.get(problem.dtype.accumulator, "float")),
+        "Index": Alias("int" if reach < 2**31 - _INDEX_HEADROOM else "long long"),
+    }
+    if not isinstance(problem, Epilogue):
+        return constants
+    return {
+        **constants,
+        "ALPHA": Expression(f"Acc({problem.alpha!r})"),
+        "BETA": Expression(f"Acc({problem.beta!r})"),
+        "HAS_BIAS": problem.bias,
+        "ACTIVATION": Expression(problem.activation.upper()),
+    }

@@ -1,0 +1,1 @@
+"""One `.hip` file and one `.py` file for each template."""

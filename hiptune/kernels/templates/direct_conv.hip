@@ -1,0 +1,154 @@
+// Direct convolution, for depthwise layers, narrow groups and few input channels.
+//
+// A thread owns a patch of TILE_H x TILE_W output pixels in TILE_K channels. It reads each image row under the
+// patch once, straight into registers, and slides the filter along it. A block has BX patches by BY slices of
+// channels, and keeps its slices' weights in shared memory.
+// Constants: the sliding window of planning/sliding.py, and
+//   UNROLL      filter rows per loop iteration; within them, image rows are shared
+//   ROW_VECTOR  pixels per load, where they are contiguous
+//   C_VECTOR    channels per load, where they are; with ACROSS_GROUPS each feeds its own output channel
+//   OUT_VECTOR  elements per store, along whichever axis is contiguous
+
+#include "epilogue.hip"
+
+constexpr int THREADS = BX * BY, BLOCK_K = BY * TILE_K, TAPS = TAPS_D * TAPS_H * TAPS_W;
+constexpr int CHANNELS = GROUPS * GROUP_K, CHANNEL_BLOCKS = ceil_div(CHANNELS, BLOCK_K);
+constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT_H, TILE_H);
+constexpr Unsigned PATCHES = Unsigned(IMAGES) * OUT_D * PATCHES_H * PATCHES_W;
+constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
+
+// A row starts LEAD pixels before the first that the filter reads, at the aligned start of a vector.
+constexpr int LEAD = (ROW_VECTOR - PAD_W % ROW_VECTOR) % ROW_VECTOR;
+constexpr int SPAN = round_up(LEAD + (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1, ROW_VECTOR);
+constexpr int WINDOW_ROWS = (TILE_H - 1) * STRIDE_H + (UNROLL - 1) * DILATION_H + 1;
+constexpr int SUMMED = ACROSS_GROUPS ? 1 : C_VECTOR;  // input channels per loop iteration
+constexpr int WEIGHT_VECTOR = common_divisor(TILE_K, WIDEST<Acc>);
+
+using Row = Acc[SPAN][C_VECTOR];
+using Sums = Acc[TILE_H][TILE_W][TILE_K];
+
+struct Patch {
+    Index image;
+    int d, h, w;
+
+    DEVICE explicit Patch(Unsigned index)
+        : image(index / (PATCHES_W * PATCHES_H * OUT_D)), d(index / (PATCHES_W * PATCHES_H) % OUT_D),
+          h(index / PATCHES_W % PATCHES_H * TILE_H), w(index % PATCHES_W * TILE_W) {}
+};
+
+// Lays the block's weights out as [c][tap][k].
+DEVICE void stage_weights(const T* w, int first_channel, unsigned thread, Acc* weights) {
+#pragma unroll 4
+    for (unsigned index = thread; index < GROUP_C * TAPS * BLOCK_K; index += THREADS) {
+        const unsigned channel = first_channel + index % BLOCK_K, tap = index / BLOCK_K % TAPS;
+        const Index offset = W_ORIGIN + Index(channel / GROUP_K) * W_STRIDE_G + Index(channel % GROUP_K) * W_STRIDE_K +
+                             Index(index / (BLOCK_K * TAPS)) * W_STRIDE_C + Index(tap / (TAPS_H * TAPS_W)) * W_STRIDE_D +
+                             Index(tap / TAPS_W % TAPS_H) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
+        weights[index] = widen(load<1, true>(w + offset, channel < CHANNELS).at[0]);
+    }
+}
+
+// Whether an image position can be trusted to lie inside without a check: no padding and no ragged patch.
+CONSTANT bool always_inside(int extent, int outputs, int tile, int stride, int pad, int reach) {
+    return pad <= 0 && (round_up(outputs, tile) - 1) * stride - pad + reach < extent;
+}
+
+DEVICE void read_row(const T* start, int first_w, bool row_inside, Row& row) {
+    constexpr bool SAFE = always_inside(IN_W, OUT_W, TILE_W, STRIDE_W, PAD_W, (TAPS_W - 1) * DILATION_W);
+#pragma unroll
+    for (int i = 0; i < SPAN; i += ROW_VECTOR) {
+        const bool inside = row_inside & (SAFE || unsigned(first_w + i) < IN_W);
+        const auto values = widen(load<ROW_VECTOR * C_VECTOR, true>(start + i * Index(X_STRIDE_W), inside));
+#pragma unroll
+        for (int e = 0; e < ROW_VECTOR * C_VECTOR; ++e) row[i + e / C_VECTOR][e % C_VECTOR] = values.at[e];
+    }
+}
+
+// Whether an earlier filter row of this iteration has already brought in the image row that (h, r) reads.
+CONSTANT bool row_is_loaded(int h, int r) {
+    constexpr int SHARED = common_divisor(STRIDE_H, DILATION_H);
+    return r >= STRIDE_H / SHARED && h + DILATION_H / SHARED < TILE_H;
+}
+
+// Adds UNROLL filter rows of SUMMED input channels. `start` is the top left of the image window.
+DEVICE void slide(const T* start, int first_h, int first_w, bool plane_inside, const Acc* weights, Sums& sums) {
+    constexpr bool SAFE = always_inside(IN_H, OUT_H, TILE_H, STRIDE_H, PAD_H, (TAPS_H - 1) * DILATION_H);
+    Row window[WINDOW_ROWS];
+#pragma unroll
+    for (int r = 0; r < UNROLL; ++r) {
+#pragma unroll
+        for (int h = 0; h < TILE_H; ++h) {
+            const int line = h * STRIDE_H + r * DILATION_H;
+            const bool inside = plane_inside & (SAFE || unsigned(first_h + line) < IN_H);
+            if (!row_is_loaded(h, r)) read_row(start + line * Index(X_STRIDE_H), first_w, inside, window[line]);
+        }
+#pragma unroll
+        for (int step = 0; step < TAPS_W * SUMMED; ++step) {
+            const int s = step / SUMMED, c = step % SUMMED;
+            Acc weight[TILE_K];
+#pragma unroll
+            for (int k = 0; k < TILE_K; k += WEIGHT_VECTOR)
+                scatter(weight + k, load<WEIGHT_VECTOR>(weights + (c * TAPS + r * TAPS_W + s) * BLOCK_K + k));
+#pragma unroll
+            for (int pixel = 0; pixel < TILE_H * TILE_W; ++pixel) {
+                const int h = pixel / TILE_W, w = pixel % TILE_W;
+                const auto& values = window[h * STRIDE_H + r * DILATION_H][LEAD + w * STRIDE_W + s * DILATION_W];
+#pragma unroll
+                for (int k = 0; k < TILE_K; ++k) sums[h][w][k] += values[ACROSS_GROUPS ? k : c] * weight[k];
+            }
+        }
+    }
+}
+
+DEVICE void write_patch(const Patch& patch, int channel, const Sums& sums, const Output& output) {
+    constexpr int K_RUN = CHANNELS_LAST ? OUT_VECTOR : 1, W_RUN = CHANNELS_LAST ? 1 : OUT_VECTOR;
+    const Index corner = patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + patch.d * Index(Y_STRIDE_D) +
+                         patch.h * Index(Y_STRIDE_H) + patch.w * Index(Y_STRIDE_W);
+#pragma unroll
+    for (int h = 0; h < TILE_H; ++h) {
+#pragma unroll
+        for (int w = 0; w < TILE_W; w += W_RUN) {
+            if ((OUT_H % TILE_H && patch.h + h >= OUT_H) || (OUT_W % TILE_W && patch.w + w >= OUT_W)) continue;
+#pragma unroll
+            for (int k = 0; k < TILE_K; k += K_RUN) {
+                Vector<Acc, OUT_VECTOR> run;
+#pragma unroll
+                for (int e = 0; e < OUT_VECTOR; ++e) run.at[e] = CHANNELS_LAST ? sums[h][w][k + e] : sums[h][w + e][k];
+                const Index offset = h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W) + k * Index(Y_STRIDE_C);
+                output.finish<CHANNELS_LAST>(corner + offset, channel + k, run);
+            }
+        }
+    }
+}
+
+KERNEL(THREADS, RESIDENT) direct_conv(const T* x, const T* w, const T* bias, const T* addend, T* out) {
+    // Neighbouring threads follow the output's contiguous axis.
+    const unsigned thread = thread_index<BX, BY>();
+    const unsigned seat = CHANNELS_LAST ? thread / BY : thread % BX, slice = CHANNELS_LAST ? thread % BY : thread / BX;
+    const int first_channel = block_index() % CHANNEL_BLOCKS * BLOCK_K, channel = first_channel + slice * TILE_K;
+    const Unsigned index = block_index() / CHANNEL_BLOCKS * BX + seat;
+
+    Acc* const weights = shared_memory<Acc>();
+    stage_weights(w, first_channel, thread, weights);
+    __syncthreads();
+    if (index >= PATCHES || channel >= CHANNELS) return;
+
+    const Patch patch(index);
+    const int first_d = patch.d * STRIDE_D - PAD_D, first_h = patch.h * STRIDE_H - PAD_H;
+    const int first_w = patch.w * STRIDE_W - PAD_W - LEAD;
+    const T* const corner = x + (patch.image * X_STRIDE_N + Index(channel / GROUP_K) * GROUP_C * X_STRIDE_C +
+                                 first_d * Index(X_STRIDE_D) + first_h * Index(X_STRIDE_H) + first_w * Index(X_STRIDE_W));
+    constexpr unsigned ROUNDS = TAPS_H / UNROLL;
+    Sums sums = {};
+#pragma unroll 1
+    for (int c = 0; c < GROUP_C; c += SUMMED) {
+#pragma unroll 1
+        for (unsigned round = 0; round < TAPS_D * ROUNDS; ++round) {
+            const int d = round / ROUNDS * DILATION_D, h = round % ROUNDS * UNROLL * DILATION_H;
+            slide(corner + (c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H)), first_h + h, first_w,
+                  PAD_D <= 0 || unsigned(first_d + d) < IN_D,
+                  weights + (c * TAPS + round * UNROLL * TAPS_W) * BLOCK_K + slice * TILE_K, sums);
+        }
+    }
+    write_patch(patch, channel, sums, Output{bias, addend, out});
+}

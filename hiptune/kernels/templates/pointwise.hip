@@ -1,0 +1,104 @@
+// Pointwise (1 x 1) convolution with no shared memory and no barrier.
+//
+// A thread owns a vector of pixels and some output channels. It streams the image, UNROLL input channels at a
+// time, through a ring of PREFETCH + 1 register buffers; the weights come from the cache as they are needed.
+// Constants: PRODUCTS, BX, BY, THREAD_M, THREAD_N, UNROLL, PREFETCH, IMAGE_IS_A, RESIDENT.
+
+#include "product.hip"
+#include "spread.hip"
+
+// Reads a thread's rows of one operand straight into registers.
+template <class Source, class Rows> struct RegisterReader {
+    using Depth = typename Source::Columns;
+    static constexpr bool ALONG_K = Source::ALONG_COLUMNS;
+    static constexpr int VECTOR = common_divisor(Source::VECTOR, ALONG_K ? UNROLL : Rows::TILE);
+    static constexpr int ROW_RUN = ALONG_K ? 1 : VECTOR, DEPTH_RUN = ALONG_K ? VECTOR : 1;
+    struct Buffer { Acc at[UNROLL][Rows::COUNT]; };
+
+    const T* starts[Rows::COUNT];
+    bool inside[Rows::COUNT];
+
+    DEVICE RegisterReader(const T* data, Unsigned batch, Unsigned first_row, unsigned owner) {
+        Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
+            const Unsigned row = first_row + Rows::position(owner, i);
+            const Place place = Source::matrix(batch) + clamped_place<typename Source::Rows, Rows::TILE, decltype(run)::VALUE>(row);
+            starts[i] = data + place.offset;
+            inside[i] = Source::holds(place);
+        });
+    }
+
+    DEVICE void read(Unsigned first_k, Buffer& buffer) const {
+        const Index first = Depth::at(first_k).offset;
+#pragma unroll
+        for (int k = 0; k < UNROLL; k += DEPTH_RUN) {
+            const bool in_depth = on_axis<Depth, UNROLL>(first_k + k);
+            Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
+                constexpr int N = ALONG_K ? DEPTH_RUN : decltype(run)::VALUE;
+                const auto values = widen(load<N, true>(starts[i] + first + k * Depth::INNER_STRIDE, in_depth & inside[i]));
+#pragma unroll
+                for (int e = 0; e < N; ++e) buffer.at[k + (ALONG_K ? e : 0)][i + (ALONG_K ? 0 : e)] = values.at[e];
+            });
+        }
+    }
+};
+
+template <class P> struct Pointwise {
+    using Rows = Strip<THREAD_M, BY>;
+    using Columns = Strip<THREAD_N, BX>;
+    using Part = Tile<P, Rows::TILE, Columns::TILE>;
+    using Sums = Acc[THREAD_M][THREAD_N];
+    static constexpr long long BLOCKS = Part::COUNT;
+
+    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output) {
+        const Part tile(block);
+        const RegisterReader<typename P::A, Rows> reader_a(a, tile.batch, tile.m, threadIdx.y);
+        const RegisterReader<typename P::B, Columns> reader_b(b, tile.batch, tile.n, threadIdx.x);
+        Sums sums = {};
+        if constexpr (IMAGE_IS_A) stream(reader_a, reader_b, sums);
+        else stream(reader_b, reader_a, sums);
+
+        const auto sink = sink_for(tile, output, nullptr);
+#pragma unroll
+        for (int i = 0; i < THREAD_M; ++i) {
+            Columns::template for_each_run<common_divisor(decltype(sink)::VECTOR, Columns::TILE)>([&](int j, auto run) {
+                sink.put(tile.m + Rows::position(threadIdx.y, i), tile.n + Columns::position(threadIdx.x, j),
+                         gather<decltype(run)::VALUE>(sums[i] + j));
+            });
+        }
+    }
+
+    template <class Image, class Filter> static DEVICE void stream(const Image& image, const Filter& filter, Sums& sums) {
+        constexpr int RING = PREFETCH + 1;
+        constexpr Unsigned K = P::K;
+        typename Image::Buffer pixels[RING];
+#pragma unroll
+        for (int slot = 0; slot < PREFETCH; ++slot)
+            if (slot * UNROLL < K) image.read(slot * UNROLL, pixels[slot]);
+#pragma unroll 1
+        for (Unsigned first = 0; first < K; first += RING * UNROLL) {
+#pragma unroll
+            for (int slot = 0; slot < RING; ++slot) {
+                const Unsigned k = first + slot * UNROLL, ahead = k + PREFETCH * UNROLL;
+                if (K % (RING * UNROLL) && k >= K) break;
+                typename Filter::Buffer weights;
+                filter.read(k, weights);
+                if (ahead < K) image.read(ahead, pixels[(slot + PREFETCH) % RING]);
+                if constexpr (IMAGE_IS_A) multiply(pixels[slot], weights, sums);
+                else multiply(weights, pixels[slot], sums);
+            }
+        }
+    }
+
+    template <class Left, class Right> static DEVICE void multiply(const Left& a, const Right& b, Sums& sums) {
+#pragma unroll
+        for (int k = 0; k < UNROLL; ++k)
+#pragma unroll
+            for (int i = 0; i < THREAD_M; ++i)
+#pragma unroll
+                for (int j = 0; j < THREAD_N; ++j) sums[i][j] += a.at[k][i] * b.at[k][j];
+    }
+};
+
+KERNEL(BX * BY, RESIDENT) pointwise(const T* a, const T* b, const T* bias, const T* addend, T* out) {
+    run_job<Pointwise>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out});
+}

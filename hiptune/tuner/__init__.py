@@ -1,0 +1,1 @@
+"""One problem and one device in, one verified result out."""

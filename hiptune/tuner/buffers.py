@@ -1,0 +1,64 @@
+"""Device memory for one job: sets of operands between guard bands."""
+
+from collections.abc import Mapping
+
+from hiptune.devices.base import Device
+from hiptune.model.plan import WORKSPACE
+from hiptune.model.problem import Problem
+from hiptune.tuner.verifier_source import GUARD_BYTES
+
+POISON = 0xFF  # as every byte of a number, a NaN in every format
+
+
+def guarded_size(size: int) -> int:
+    return -(-size // 256) * 256 + 2 * GUARD_BYTES
+
+
+def input_sizes(problem: Problem) -> dict[str, int]:
+    return {operand.name: operand.span_bytes for operand in problem.inputs}
+
+
+class Buffers:
+    """Named buffers in one poisoned allocation, so that a read past any of their ends meets a NaN."""
+
+    def __init__(self, device: Device, sizes: Mapping[str, int]) -> None:
+        self._device = device
+        self.sizes = dict(sizes)
+        self.size = sum(map(guarded_size, sizes.values()))
+        self.start = device.allocate(self.size)
+        self.addresses: dict[str, int] = {}
+        cursor = self.start
+        for name, size in sizes.items():
+            self.addresses[name] = cursor + GUARD_BYTES
+            cursor += guarded_size(size)
+        self.poison()
+
+    def poison(self) -> None:
+        self._device.fill(self.start, POISON, self.size)
+
+    def close(self) -> None:
+        self._device.synchronize()
+        self._device.free(self.start)
+
+
+class Scratch:
+    """A workspace that grows to the largest size asked of it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._buffers = Buffers(device, {WORKSPACE: 0})
+
+    def address(self, size: int) -> int:
+        if size > self._buffers.sizes[WORKSPACE]:
+            smaller, self._buffers = self._buffers, Buffers(self._device, {WORKSPACE: size})
+            smaller.close()
+        return self._buffers.addresses[WORKSPACE]
+
+    def poisoned(self, size: int) -> int:
+        """With guard bands on both sides of the first `size` bytes."""
+        address = self.address(size)
+        self._device.fill(address - GUARD_BYTES, POISON, size + 2 * GUARD_BYTES)
+        return address
+
+    def close(self) -> None:
+        self._buffers.close()

@@ -1,0 +1,55 @@
+"""Picks the winner: races the finalists and the stored best, then checks the fastest again on random floats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from hiptune.tuner.entry import Entry
+from hiptune.tuner.sandbox import Failure, Sandbox
+
+FINALISTS = 4
+REQUIRED_GAIN = 1.03  # over the stored best, so that noise never replaces it
+_CONTENDER = 1.15  # times the fastest trial
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: Entry
+    samples: list[float]
+    is_best: bool  # false if a stored best that may not answer keeps its place
+
+
+def run_final(
+    sandbox: Sandbox, leaders: Sequence[Entry], incumbent: Entry | None, may_answer: bool
+) -> Verdict | None:
+    """An entry that fails on the way has that recorded, and the next one takes its place."""
+    while standing := [entry for entry in leaders if not entry.failure]:
+        finalists = [
+            entry for entry in standing[:FINALISTS] if entry.time_us <= _CONTENDER * standing[0].time_us
+        ]
+        rival = incumbent if incumbent and not incumbent.failure else None
+        samples = _race(sandbox, [*finalists, *([rival] if rival else [])])
+        for entry in sorted(
+            (entry for entry in finalists if entry in samples), key=lambda entry: median(samples[entry])
+        ):
+            beaten = rival in samples and median(samples[rival]) < REQUIRED_GAIN * median(samples[entry])
+            if rival and beaten and may_answer:
+                return Verdict(rival, samples[rival], is_best=True)
+            try:
+                sandbox.verify(entry.runnable, integers=False)
+            except Failure as failure:
+                entry.failure = failure
+            else:
+                return Verdict(entry, samples[entry], is_best=not beaten)
+    return None
+
+
+def _race(sandbox: Sandbox, entries: Sequence[Entry]) -> dict[Entry, list[float]]:
+    try:
+        samples = sandbox.race([entry.runnable for entry in entries], entries[0].time_us)
+    except Failure as failure:
+        if len(entries) > 1:  # one of them is at fault: each runs alone to show which
+            return {entry: times for alone in entries for entry, times in _race(sandbox, [alone]).items()}
+        entries[0].failure = failure
+        return {}
+    return dict(zip(entries, samples, strict=True))

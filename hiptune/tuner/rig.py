@@ -1,0 +1,129 @@
+"""Verifies and times compiled candidates. It lives in the sandbox's process, since any of them may kill it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from math import ceil
+from statistics import median
+
+from hiptune.devices.backends import open_device
+from hiptune.devices.base import Device, Graph
+from hiptune.kernels.template import Method
+from hiptune.model.device import Backend, DeviceInfo
+from hiptune.model.plan import OUT, WORKSPACE, Plan
+from hiptune.model.problem import Problem
+from hiptune.tuner.buffers import Buffers, input_sizes
+from hiptune.tuner.verifier import Verifier
+
+MAX_SETS = 64
+_MAX_RUNS = 128  # in one graph
+_LONGEST_GRAPH_US = 20_000
+_TRIAL_GRAPH_US = 500  # long enough to hide the few microseconds that a graph takes to start
+_TRIAL_US = 4_000
+_RACE_GRAPH_US = 2_000
+_RACE_US = 250_000
+_RACE_SAMPLES = 15
+_HOPELESS = 2.5  # times the best so far
+_COLD_START_US = 25  # what a first, lone run may add
+
+
+@dataclass(frozen=True)
+class Runnable:
+    binary: bytes
+    plan: Plan
+    method: Method
+
+
+def operand_sets(problem: Problem, device: DeviceInfo) -> int:
+    """Enough to exceed twice the last-level cache, so that a timed run finds none of its operands there."""
+    return min(MAX_SETS, ceil(2 * device.cache_bytes / problem.traffic_bytes) or 1)
+
+
+class _Loaded:
+    def __init__(self, device: Device, runnable: Runnable, owner: ExitStack) -> None:
+        self._device, self._owner = device, owner
+        module = owner.enter_context(closing(device.load(runnable.binary)))
+        self._launchers = [module.launcher(launch) for launch in runnable.plan.launches]
+
+    def graph(self, runs: Sequence[Mapping[str, int]]) -> Graph:
+        def launch_all() -> None:
+            for buffers in runs:
+                for launcher in self._launchers:
+                    launcher(buffers, self._device.stream)
+
+        return self._owner.enter_context(closing(self._device.record(launch_all)))
+
+
+class Rig:
+    def __init__(self, backend: Backend, ordinal: int) -> None:
+        self._device = open_device(backend, ordinal)
+        self._job = ExitStack()
+
+    def identifier(self) -> str:
+        return self._device.identifier
+
+    def prepare(self, problem: Problem, verifier_binary: bytes) -> None:
+        self.release()
+        self._problem = problem
+        self._verifier = self._job.enter_context(closing(Verifier(self._device, problem, verifier_binary)))
+        self._sets: list[Mapping[str, int]] = []
+
+    def release(self) -> None:
+        self._job.close()
+
+    def expect(self, method: Method, integers: bool) -> None:
+        self._verifier.expect(method, integers)
+
+    def verify(self, runnable: Runnable, integers: bool) -> None:
+        with ExitStack() as owner:
+            self._verify(_Loaded(self._device, runnable, owner), runnable, integers)
+
+    def trial(self, runnable: Runnable, best_us: float | None) -> float:
+        """Verify on integers, then time. The verified run is also the probe that drops the hopeless."""
+        with ExitStack() as owner:
+            loaded = _Loaded(self._device, runnable, owner)
+            probe_us = self._verify(loaded, runnable, integers=True)
+            if probe_us > _LONGEST_GRAPH_US or (best_us and probe_us > _HOPELESS * best_us + _COLD_START_US):
+                return probe_us
+            runs = self._runs(
+                runnable.plan.workspace_bytes, min(probe_us, best_us or probe_us), _TRIAL_GRAPH_US
+            )
+            graph = loaded.graph(runs)
+            first_us = graph.time_us()
+            later = [graph.time_us() for _ in range(min(3, int(_TRIAL_US / first_us)))]
+            return median(later or [first_us]) / len(runs)
+
+    def race(self, runnables: Sequence[Runnable], expected_us: float) -> list[list[float]]:
+        """Samples of each one's time, taken in turns so that a drifting clock treats all alike."""
+        runs = self._runs(
+            max(runnable.plan.workspace_bytes for runnable in runnables), expected_us, _RACE_GRAPH_US
+        )
+        with ExitStack() as owner:
+            graphs = [_Loaded(self._device, runnable, owner).graph(runs) for runnable in runnables]
+            rounds = [[graph.time_us() for graph in graphs]]
+            if (
+                round_us := sum(rounds[0])
+            ) < 4 * _RACE_US:  # the first round only warms up, unless it is very long
+                count = max(3, min(_RACE_SAMPLES, int(_RACE_US / round_us)))
+                rounds = [[graph.time_us() for graph in graphs] for _ in range(count)]
+        return [[time_us / len(runs) for time_us in samples] for samples in zip(*rounds, strict=True)]
+
+    def _verify(self, loaded: _Loaded, runnable: Runnable, integers: bool) -> float:
+        times: list[float] = []
+
+        def run(buffers: Mapping[str, int]) -> None:
+            times.append(loaded.graph([buffers]).time_us())
+
+        self._verifier.check(run, runnable.plan.workspace_bytes, runnable.method, integers)
+        return times[0]
+
+    def _runs(self, workspace_bytes: int, run_us: float, graph_us: float) -> list[Mapping[str, int]]:
+        """The buffers of each run in a graph: whole turns of the operand sets, as far as its length allows."""
+        sets = min(operand_sets(self._problem, self._device.info), ceil(_LONGEST_GRAPH_US / run_us))
+        sizes = input_sizes(self._problem) | {OUT: self._problem.output.span_bytes}
+        while len(self._sets) < sets:
+            self._sets.append(self._job.enter_context(closing(Buffers(self._device, sizes))).addresses)
+            self._verifier.fill(self._sets[-1], seed=len(self._sets))
+        workspace = {WORKSPACE: self._verifier.scratch.address(workspace_bytes)}
+        turns = min(ceil(graph_us / (run_us * sets)), _MAX_RUNS // sets)
+        return [{**buffers, **workspace} for buffers in self._sets[:sets]] * turns

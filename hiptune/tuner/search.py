@@ -1,0 +1,134 @@
+"""Runs an Optuna study within a budget, with the compiler working ahead of the device."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+import optuna
+
+from hiptune.devices.base import CompileError
+from hiptune.devices.compile_pool import CompilePool
+from hiptune.kernels.registry import Candidate
+from hiptune.kernels.space import Space
+from hiptune.kernels.template import Template
+from hiptune.model.device import DeviceInfo
+from hiptune.model.task import Progress, Task
+from hiptune.tuner.entry import Entry
+from hiptune.tuner.limits import violation
+from hiptune.tuner.sampler import ValidSetSampler
+from hiptune.tuner.sandbox import Failure, Sandbox
+
+_POLL_SECONDS = 0.05
+_EXTRA_TRIALS = 16  # past the budget, while none has been right
+_FINAL_SECONDS = 0.45  # for the finalists' race
+
+
+class Search:
+    def __init__(
+        self,
+        task: Task,
+        device: DeviceInfo,
+        spaces: Mapping[Template[Any], Space],
+        pool: CompilePool,
+        sandbox: Sandbox,
+        started: float,
+    ) -> None:
+        self._task, self._device, self._pool, self._sandbox, self._started = (
+            task,
+            device,
+            pool,
+            sandbox,
+            started,
+        )
+        self._templates = {template.name: template for template in spaces}
+        earlier = [(task.incumbent.result.template, task.incumbent.result.config)] if task.incumbent else []
+        self._sampler = ValidSetSampler(
+            {t.name: space for t, space in spaces.items()}, task.options.seed, earlier
+        )
+        self._study = optuna.create_study(sampler=self._sampler)
+        self._compiling: dict[Future[bytes], tuple[optuna.Trial, Entry]] = {}
+        self._reference_seconds = 0.0
+        self.entries: list[Entry] = []
+        self.leaders: list[Entry] = []  # right so far, the fastest first
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def progress(self) -> Progress:
+        budget = self._task.options.budget
+        spent = max(
+            self.seconds / budget.time_limit, len(self.entries) / budget.trials if budget.trials else 0
+        )
+        return Progress(
+            fraction=min(spent, 1.0),
+            trials=len(self.entries),
+            failed=sum(entry.failure is not None for entry in self.entries),
+            seconds=self.seconds,
+            best_us=self.leaders[0].time_us if self.leaders else None,
+        )
+
+    def compile_ahead(self) -> None:
+        """Keep every compiler busy, with a few more sources waiting for when a measurement holds us up."""
+        while len(self._compiling) < self._pool.workers * 5 // 4 and self._may_ask():
+            trial = self._study.ask()
+            name, config = self._sampler.suggest(trial)
+            template = self._templates[name]
+            entry = Entry(
+                Candidate(template, config, template.program(self._task.problem, self._device, config))
+            )
+            if reason := violation(entry.candidate.program.plan, self._device):
+                entry.failure = Failure("rejected", reason)
+                self._record(trial, entry)
+            else:
+                self._compiling[self._pool.submit(entry.candidate.program.source)] = (trial, entry)
+
+    def run(self, on_progress: Callable[[Progress], None], cancelled: threading.Event) -> None:
+        before = time.monotonic()
+        self._sandbox.expect("direct", integers=True)
+        self._reference_seconds = time.monotonic() - before
+        while not cancelled.is_set() and not (self.leaders and self._out_of_time()):
+            self.compile_ahead()
+            if not self._compiling:
+                break
+            done, _ = wait(self._compiling, _POLL_SECONDS, FIRST_COMPLETED)
+            if future := next((future for future in self._compiling if future in done), None):
+                trial, entry = self._compiling.pop(future)
+                self._measure(entry, future)
+                self._record(trial, entry)
+                on_progress(self.progress)
+
+    def _out_of_time(self) -> bool:
+        """With enough left for the final race and the winner's second reference."""
+        limit = self._task.options.budget.time_limit
+        return self.seconds > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
+
+    def _may_ask(self) -> bool:
+        if self._sampler.exhausted:
+            return False
+        asked, trials = len(self.entries) + len(self._compiling), self._task.options.budget.trials
+        if (trials is None or asked < trials) and not self._out_of_time():
+            return True
+        return not self.leaders and not self._compiling and asked < (trials or 0) + _EXTRA_TRIALS
+
+    def _measure(self, entry: Entry, compiled: Future[bytes]) -> None:
+        try:
+            entry.binary = compiled.result()
+            entry.time_us = self._sandbox.trial(
+                entry.runnable, self.leaders[0].time_us if self.leaders else None
+            )
+        except CompileError as error:
+            entry.failure = Failure("compile_error", str(error))
+        except Failure as failure:
+            entry.failure = failure
+
+    def _record(self, trial: optuna.Trial, entry: Entry) -> None:
+        self.entries.append(entry)
+        if entry.failure:
+            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        else:
+            self._study.tell(trial, entry.time_us)
+            self.leaders = sorted([*self.leaders, entry], key=lambda leader: leader.time_us)

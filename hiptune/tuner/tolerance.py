@@ -1,0 +1,51 @@
+"""How far a right kernel's sum may lie from the exact one.
+
+A tolerance multiplies the root of the sum of the squared terms, which is how large the sum is expected to be.
+Rounding errors add up like a random walk, so it grows with the root of the number of terms. TF32 inputs err by
+3e-4 on the same scale, whatever the number of terms, and so cannot pass for fp32.
+"""
+
+from dataclasses import dataclass
+from math import sqrt
+
+from hiptune.kernels.template import Method
+from hiptune.model.dtype import DType
+
+# Winograd's transforms add and subtract values that are several times larger than the result.
+_WINOGRAD_GROWTH = {"winograd2": 1.5, "winograd4": 12.0}
+_SQUARED_FLOAT = 1 / 3  # the mean square of a uniform number between -1 and 1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    relative: float
+    least_size: float = 0.0  # for methods whose errors come from neighbouring elements' terms too
+
+
+def roundoff(dtype: DType) -> float:
+    """Of the type in which sums are formed."""
+    return 2.0**-53 if dtype is DType.FP64 else 2.0**-24
+
+
+def exact_range(dtype: DType) -> float:
+    """Every integer up to this has its own value."""
+    return {DType.FP16: 2.0**11, DType.BF16: 2.0**8}.get(dtype, 1 / roundoff(dtype))
+
+
+def largest_integer(dtype: DType, terms: int) -> int:
+    """The magnitude of the integer inputs."""
+    if terms == 1:
+        return 15
+    return {DType.FP16: 2, DType.BF16: 1}.get(dtype, 3)
+
+
+def mean_square(magnitude: int) -> float:
+    return (magnitude + 1) * (2 * magnitude + 1) / 6
+
+
+def tolerance(dtype: DType, method: Method, terms: int, integers: bool) -> Tolerance:
+    relative = roundoff(dtype) * (8 + 8 * sqrt(terms))
+    if method == "direct":
+        return Tolerance(0.0 if integers else relative)
+    square = mean_square(largest_integer(dtype, terms)) if integers else _SQUARED_FLOAT
+    return Tolerance(_WINOGRAD_GROWTH[method] * relative, square * sqrt(terms))

@@ -1,0 +1,156 @@
+"""Tunes one problem after another on one device."""
+
+import hashlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from statistics import median
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from hiptune.devices.backends import compiler
+from hiptune.devices.compile_pool import CompilePool
+from hiptune.kernels import registry
+from hiptune.kernels.space import Space
+from hiptune.kernels.template import Template
+from hiptune.model import result
+from hiptune.model.device import DeviceInfo
+from hiptune.model.problem import Problem
+from hiptune.model.result import Result, Timing
+from hiptune.model.task import Artifact, Progress, Report, Task
+from hiptune.tuner.check import stored_candidate
+from hiptune.tuner.entry import Entry
+from hiptune.tuner.final import Verdict, run_final
+from hiptune.tuner.sandbox import PATIENCE_SECONDS, Failure, Sandbox
+from hiptune.tuner.search import Search
+from hiptune.tuner.verifier_source import verifier_source
+
+
+class Tuner:
+    """Its compilers and its sandbox stay warm between problems."""
+
+    def __init__(self, device: DeviceInfo, ordinal: int = 0, patience: float = PATIENCE_SECONDS) -> None:
+        self._device = device
+        self._sandbox = Sandbox(device, ordinal, patience)
+        self._pool = CompilePool(device.backend, device.target)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._sandbox.close()
+
+    def tune(
+        self,
+        task: Task,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+        cancelled: threading.Event | None = None,
+        spaces: Mapping[Template[Any], Space] | None = None,
+    ) -> Report:
+        """Search `spaces`, or else those of the registered templates that the task allows."""
+        started, cancelled = time.monotonic(), cancelled or threading.Event()
+        try:
+            # The sampler's matrices are small, and threads for them would fight the compilers for the cores.
+            with threadpool_limits(1):
+                verifier = self._pool.submit(verifier_source(task.problem))
+                spaces = spaces or registry.spaces(task.problem, self._device, task.options.templates)
+                search = Search(task, self._device, spaces, self._pool, self._sandbox, started)
+                search.compile_ahead()
+                self._sandbox.load(task.problem, verifier.result())
+                search.run(on_progress, cancelled)
+            self._pool.abandon()
+            return self._conclude(task, search, spaces, complete=not cancelled.is_set())
+        finally:
+            self._pool.abandon()
+            self._sandbox.unload()
+
+    def _conclude(
+        self, task: Task, search: Search, spaces: Mapping[Template[Any], Space], complete: bool
+    ) -> Report:
+        incumbent = self._incumbent_entry(task) if search.leaders else None
+        may_answer = incumbent is not None and incumbent.candidate.template in spaces
+        verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer)
+        trials = tuple(entry.trial(self._device) for entry in search.entries)
+        if verdict is None:
+            return Report(answer=None, trials=trials, error=_explain(search.entries) if complete else None)
+
+        template = verdict.winner.candidate.template
+        default = next(
+            (
+                e
+                for e in search.leaders
+                if (e.candidate.template, e.candidate.config) == (template, spaces[template].config(0))
+            ),
+            None,
+        )
+        progress = search.progress
+        findings = {
+            "timing": _timing(task.problem, verdict, default),
+            "search": result.Search(
+                trials=progress.trials, failed=progress.failed, seconds=progress.seconds, complete=complete
+            ),
+        }
+        if task.incumbent and verdict.winner is incumbent:
+            kept = task.incumbent.result
+            # An unfinished search says nothing against an earlier, complete one.
+            if kept.search and kept.search.complete and not complete:
+                del findings["search"]
+            answer = task.incumbent.model_copy(update={"result": kept.model_copy(update=findings)})
+        else:
+            answer = self._artifact(task.problem, verdict.winner, findings)
+        return Report(answer=answer, promote=verdict.is_best, trials=trials)
+
+    def _incumbent_entry(self, task: Task) -> Entry | None:
+        """The stored best, verified again. A stale one has no claim to its place."""
+        if task.incumbent is None or task.incumbent.result.stale:
+            return None
+        entry = Entry(stored_candidate(task.incumbent.result, task.incumbent.source), task.incumbent.binary)
+        try:
+            entry.time_us = self._sandbox.trial(entry.runnable, None)
+        except Failure:
+            return None
+        return entry
+
+    def _artifact(self, problem: Problem, winner: Entry, findings: Mapping[str, Any]) -> Artifact:
+        device, candidate = self._device, winner.candidate
+        source, plan = candidate.program.source, candidate.program.plan
+        source_sha256 = hashlib.sha256(source.encode()).hexdigest()
+        identity = "\n".join(
+            (problem.key, device.key, device.compiler, source_sha256, plan.model_dump_json())
+        )
+        found = Result(
+            **dict(plan),
+            **findings,
+            id=hashlib.sha256(identity.encode()).hexdigest()[:32],
+            problem=problem,
+            device=device.identity,
+            created_at=datetime.now(UTC),
+            compiler=device.compiler,
+            compile_options=compiler(device.backend).options(device.target),
+            source_sha256=source_sha256,
+            template=candidate.template.name,
+            template_sha256=candidate.template.sha256,
+            config=candidate.config,
+        )
+        return Artifact(result=found, source=source, binary=winner.binary)
+
+
+def _timing(problem: Problem, verdict: Verdict, default: Entry | None) -> Timing:
+    median_us = median(verdict.samples)
+    default_us = None if default is None or default.failure else default.time_us
+    return Timing(
+        median_us=median_us,
+        min_us=min(verdict.samples),
+        max_us=max(verdict.samples),
+        samples=len(verdict.samples),
+        default_us=median_us if default is verdict.winner else default_us,
+        tflops=problem.flops / median_us / 1e6,
+        gbytes_per_s=problem.traffic_bytes / median_us / 1e3,
+    )
+
+
+def _explain(entries: list[Entry]) -> str:
+    failures = [entry.failure for entry in entries if entry.failure]
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(f.outcome for f in failures).items())
+    return f"None of the {len(entries)} candidates was right ({tally}). The first: {failures[0].detail}"
