@@ -15,6 +15,8 @@ from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.plan import Config, Program
 from hiptune.model.problem import Problem
 
+Spaces = dict[Template[Any], Space]
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -39,9 +41,7 @@ def _space(template: Template[Any], problem: Problem, device: DeviceInfo) -> Spa
     return (template.space(problem, device) or None) if serves else None
 
 
-def spaces(
-    problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None
-) -> dict[Template[Any], Space]:
+def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Spaces:
     """The valid configs of each template that serves the problem, the most promising template first."""
     known = templates()
     for name in names or ():

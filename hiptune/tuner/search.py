@@ -2,17 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any
 
 import optuna
 
 from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
-from hiptune.kernels.registry import Candidate
-from hiptune.kernels.space import Space
-from hiptune.kernels.template import Template
+from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
 from hiptune.model.task import Progress, Task
 from hiptune.tuner.entry import Entry
@@ -30,7 +27,7 @@ class Search:
         self,
         task: Task,
         device: DeviceInfo,
-        spaces: Mapping[Template[Any], Space],
+        spaces: Spaces,
         pool: CompilePool,
         sandbox: Sandbox,
         started: float,
@@ -51,7 +48,11 @@ class Search:
         self._compiling: dict[Future[bytes], tuple[optuna.Trial, Entry]] = {}
         self._reference_seconds = 0.0
         self.entries: list[Entry] = []
-        self.leaders: list[Entry] = []  # right so far, the fastest first
+
+    @property
+    def leaders(self) -> list[Entry]:
+        """The entries that are right so far, the fastest first."""
+        return sorted((entry for entry in self.entries if not entry.failure), key=lambda entry: entry.time_us)
 
     @property
     def seconds(self) -> float:
@@ -73,7 +74,7 @@ class Search:
 
     def compile_ahead(self) -> None:
         """Keep every compiler busy, with a few more sources waiting for when a measurement holds us up."""
-        while len(self._compiling) < self._pool.workers * 5 // 4 and self._may_ask():
+        while len(self._compiling) < self._pool.workers * 5 // 4 and self.can_go_on:
             trial = self._study.ask()
             name, config = self._sampler.suggest(trial)
             template = self._templates[name]
@@ -90,7 +91,7 @@ class Search:
         before = time.monotonic()
         self._sandbox.expect("direct", integers=True)
         self._reference_seconds = time.monotonic() - before
-        while not cancelled.is_set() and not (self.leaders and self._out_of_time()):
+        while not cancelled.is_set() and not (self._out_of_time() and self.leaders):
             self.compile_ahead()
             if not self._compiling:
                 break
@@ -100,13 +101,16 @@ class Search:
                 self._measure(entry, future)
                 self._record(trial, entry)
                 on_progress(self.progress)
+        self._pool.abandon()
+        self._compiling.clear()
 
     def _out_of_time(self) -> bool:
         """With enough left for the final race and the winner's second reference."""
         limit = self._task.options.budget.time_limit
         return self.seconds > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
 
-    def _may_ask(self) -> bool:
+    @property
+    def can_go_on(self) -> bool:
         if self._sampler.exhausted:
             return False
         asked, trials = len(self.entries) + len(self._compiling), self._task.options.budget.trials
@@ -131,4 +135,3 @@ class Search:
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         else:
             self._study.tell(trial, entry.time_us)
-            self.leaders = sorted([*self.leaders, entry], key=lambda leader: leader.time_us)

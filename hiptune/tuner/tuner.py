@@ -4,18 +4,16 @@ import hashlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from statistics import median
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from hiptune.devices.backends import compiler
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels import registry
-from hiptune.kernels.space import Space
-from hiptune.kernels.template import Template
+from hiptune.kernels.registry import Spaces
 from hiptune.model import result
 from hiptune.model.device import DeviceInfo
 from hiptune.model.problem import Problem
@@ -46,7 +44,7 @@ class Tuner:
         task: Task,
         on_progress: Callable[[Progress], None] = lambda progress: None,
         cancelled: threading.Event | None = None,
-        spaces: Mapping[Template[Any], Space] | None = None,
+        spaces: Spaces | None = None,
     ) -> Report:
         """Search `spaces`, or else those of the registered templates that the task allows."""
         started, cancelled = time.monotonic(), cancelled or threading.Event()
@@ -58,47 +56,41 @@ class Tuner:
                 search = Search(task, self._device, spaces, self._pool, self._sandbox, started)
                 search.compile_ahead()
                 self._sandbox.load(task.problem, verifier.result())
-                search.run(on_progress, cancelled)
-            self._pool.abandon()
-            return self._conclude(task, search, spaces, complete=not cancelled.is_set())
+                return self._run(task, search, spaces, on_progress, cancelled)
         finally:
             self._pool.abandon()
             self._sandbox.unload()
 
-    def _conclude(
-        self, task: Task, search: Search, spaces: Mapping[Template[Any], Space], complete: bool
+    def _run(
+        self,
+        task: Task,
+        search: Search,
+        spaces: Spaces,
+        on_progress: Callable[[Progress], None],
+        cancelled: threading.Event,
     ) -> Report:
-        incumbent = self._incumbent_entry(task) if search.leaders else None
-        may_answer = incumbent is not None and incumbent.candidate.template in spaces
-        verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer)
+        while True:
+            search.run(on_progress, cancelled)
+            incumbent = self._incumbent_entry(task) if search.leaders else None
+            may_answer = incumbent is not None and incumbent.candidate.template in spaces
+            verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer)
+            if verdict or cancelled.is_set() or not search.can_go_on:
+                break
         trials = tuple(entry.trial(self._device) for entry in search.entries)
         if verdict is None:
-            return Report(answer=None, trials=trials, error=_explain(search.entries) if complete else None)
+            return Report(
+                answer=None, trials=trials, error=None if cancelled.is_set() else _explain(search.entries)
+            )
 
-        template = verdict.winner.candidate.template
-        default = next(
-            (
-                e
-                for e in search.leaders
-                if (e.candidate.template, e.candidate.config) == (template, spaces[template].config(0))
-            ),
-            None,
-        )
-        progress = search.progress
-        findings = {
-            "timing": _timing(task.problem, verdict, default),
-            "search": result.Search(
-                trials=progress.trials, failed=progress.failed, seconds=progress.seconds, complete=complete
-            ),
-        }
+        timing = _timing(task.problem, verdict, _default_entry(search, spaces, verdict.winner))
+        summary = result.Search(**search.progress.model_dump(), complete=not cancelled.is_set())
         if task.incumbent and verdict.winner is incumbent:
             kept = task.incumbent.result
             # An unfinished search says nothing against an earlier, complete one.
-            if kept.search and kept.search.complete and not complete:
-                del findings["search"]
-            answer = task.incumbent.model_copy(update={"result": kept.model_copy(update=findings)})
+            update = {"timing": timing, "search": summary if summary.complete else kept.search}
+            answer = task.incumbent.model_copy(update={"result": kept.model_copy(update=update)})
         else:
-            answer = self._artifact(task.problem, verdict.winner, findings)
+            answer = self._artifact(task.problem, verdict.winner, timing, summary)
         return Report(answer=answer, promote=verdict.is_best, trials=trials)
 
     def _incumbent_entry(self, task: Task) -> Entry | None:
@@ -112,7 +104,7 @@ class Tuner:
             return None
         return entry
 
-    def _artifact(self, problem: Problem, winner: Entry, findings: Mapping[str, Any]) -> Artifact:
+    def _artifact(self, problem: Problem, winner: Entry, timing: Timing, summary: result.Search) -> Artifact:
         device, candidate = self._device, winner.candidate
         source, plan = candidate.program.source, candidate.program.plan
         source_sha256 = hashlib.sha256(source.encode()).hexdigest()
@@ -121,7 +113,8 @@ class Tuner:
         )
         found = Result(
             **dict(plan),
-            **findings,
+            timing=timing,
+            search=summary,
             id=hashlib.sha256(identity.encode()).hexdigest()[:32],
             problem=problem,
             device=device.identity,
@@ -136,9 +129,16 @@ class Tuner:
         return Artifact(result=found, source=source, binary=winner.binary)
 
 
+def _default_entry(search: Search, spaces: Spaces, winner: Entry) -> Entry | None:
+    """The trial of the default config of the winner's template."""
+    template = winner.candidate.template
+    entries = (entry for entry in search.leaders if entry.candidate.template is template)
+    return next((entry for entry in entries if entry.candidate.config == spaces[template].config(0)), None)
+
+
 def _timing(problem: Problem, verdict: Verdict, default: Entry | None) -> Timing:
     median_us = median(verdict.samples)
-    default_us = None if default is None or default.failure else default.time_us
+    default_us = default.time_us if default else None
     return Timing(
         median_us=median_us,
         min_us=min(verdict.samples),

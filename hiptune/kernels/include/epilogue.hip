@@ -23,6 +23,8 @@ struct Output {
     const T* addend;
     T* out;
 
+    DEVICE Output moved(Index offset) const { return {bias, pinned(addend + offset), pinned(out + offset)}; }
+
     // Finishes N sums that lie side by side at `offset`. Their channels are CHANNEL_STEP (0 or 1) apart.
     template <int CHANNEL_STEP, int N> DEVICE void finish(Index offset, Index channel, Vector<Acc, N> sums) const {
         Vector<Acc, N> added = {};

@@ -21,8 +21,9 @@ template <class P> struct FmaLoop {
     static constexpr long long BLOCKS = Part::COUNT;
     static constexpr int STEPS = TILE_K / BZ, STAGE_SIZE = LoaderA::SIZE + LoaderB::SIZE;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
-    static_assert(smaller(STAGES, TILES_PER_SPLIT) * STAGE_SIZE * sizeof(Acc) <= SHARED_BYTES);
-    static_assert(BZ == 1 || (STEPS % LoaderA::GROUP == 0 && STEPS % LoaderB::GROUP == 0));
+    static constexpr int USED_STAGES = smaller(STAGES, TILES_PER_SPLIT);
+    static_assert(USED_STAGES * STAGE_SIZE * sizeof(Acc) <= SHARED_BYTES && STEPS % UNROLL == 0);
+    static_assert(UNROLL == TILE_K || (UNROLL % LoaderA::GROUP == 0 && UNROLL % LoaderB::GROUP == 0));
 
     // A thread's place in the tile. Each four neighbours form a square: pairs of lanes then read the same
     // address from either operand, which halves the shared-memory cycles of a 16-byte load on NVIDIA.
@@ -41,15 +42,9 @@ template <class P> struct FmaLoop {
     struct Fragments {
         Acc a[Rows::COUNT], b[Columns::COUNT];
 
-        DEVICE void read(const Acc* stage, const Seat& seat, int step) {
-            const Acc* line_a = stage + LoaderA::line(seat.z * STEPS) + LoaderA::line(step);
-            const Acc* line_b = stage + LoaderA::SIZE + LoaderB::line(seat.z * STEPS) + LoaderB::line(step);
-            Rows::for_each_run([&](int i, auto run) {
-                scatter(a + i, load<decltype(run)::VALUE>(line_a + Rows::position(seat.y, i)));
-            });
-            Columns::for_each_run([&](int j, auto run) {
-                scatter(b + j, load<decltype(run)::VALUE>(line_b + Columns::position(seat.x, j)));
-            });
+        DEVICE void read(const Acc* lines_a, const Acc* lines_b, const Seat& seat, int step) {
+            Rows::read(lines_a + LoaderA::line(step), seat.y, a);
+            Columns::read(lines_b + LoaderB::line(step), seat.x, b);
         }
 
         // Goes back and forth along the rows, so that each multiply-add reuses an operand of the last.
@@ -112,26 +107,37 @@ template <class P> struct FmaLoop {
 
         // Reads from shared memory run one step ahead of the arithmetic, across the barrier too.
         int reading = 0, writing = (STAGES - 1) * STAGE_SIZE;
+        const Acc* const layer_a = ring + LoaderA::line(seat.z * STEPS);
+        const Acc* const layer_b = ring + LoaderA::SIZE + LoaderB::line(seat.z * STEPS);
+        const Acc *lines_a = layer_a, *lines_b = layer_b;
         Fragments next;
-        next.read(ring, seat, 0);
+        next.read(lines_a, lines_b, seat, 0);
 #pragma unroll 1
         for (Index index = 0; index < count; ++index) {
             fetch(index + STAGES - 1, ring + writing);
-#pragma unroll UNROLL
-            for (int step = 1; step < STEPS; ++step) {
-                const Fragments current = next;
-                next.read(ring + reading, seat, step);
-                current.multiply_into(sums);
+#pragma unroll 1
+            for (int done = UNROLL; done <= STEPS; done += UNROLL) {
+#pragma unroll
+                for (int step = 1; step < UNROLL; ++step) {
+                    const Fragments current = next;
+                    next.read(lines_a, lines_b, seat, step);
+                    current.multiply_into(sums);
+                }
+                if (done < STEPS) {
+                    lines_a += LoaderA::line(UNROLL);
+                    lines_b += LoaderB::line(UNROLL);
+                } else if (TILES_PER_SPLIT > 1) {
+                    deposit(index + STAGES - 1, ring + writing);
+                    meet();
+                    writing = reading;
+                    reading = reading == (USED_STAGES - 1) * STAGE_SIZE ? 0 : reading + STAGE_SIZE;
+                    lines_a = layer_a + reading;
+                    lines_b = layer_b + reading;
+                }
+                const Fragments last = next;
+                next.read(lines_a, lines_b, seat, 0);
+                last.multiply_into(sums);
             }
-            const Fragments last = next;
-            if constexpr (TILES_PER_SPLIT > 1) {
-                deposit(index + STAGES - 1, ring + writing);
-                meet();
-                writing = reading;
-                reading = reading == (smaller(STAGES, TILES_PER_SPLIT) - 1) * STAGE_SIZE ? 0 : reading + STAGE_SIZE;
-                next.read(ring + reading, seat, 0);
-            }
-            last.multiply_into(sums);
         }
     }
 

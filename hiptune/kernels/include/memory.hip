@@ -95,6 +95,16 @@ template <int N, class Element> DEVICE void store(Element* to, const Vector<Elem
     *reinterpret_cast<Raw*>(to) = bit_cast<Raw>(values);
 }
 
+// A pointer to global memory that the compiler must keep as it is. NVIDIA's otherwise takes it apart, and puts
+// it together again in 64 bits at every use.
+template <class Element> DEVICE Element* pinned(Element* pointer) {
+#if HIPTUNE_NVIDIA
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+#endif
+    return pointer;
+}
+
 // N consecutive values of a register array, as a vector and back.
 template <int N, class Element> DEVICE Vector<Element, N> gather(const Element* registers) {
     Vector<Element, N> values;

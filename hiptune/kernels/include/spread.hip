@@ -65,4 +65,12 @@ template <int COUNT_, int OWNERS> struct Strip {
             if constexpr (I % N == 0) body(I, Int<N>{});
         });
     }
+
+    // Reads an owner's values from a line of the tile.
+    static DEVICE void read(const Acc* line, unsigned owner, Acc (&values)[COUNT]) {
+        for_each_run([&](int i, auto run) {
+            constexpr int N = decltype(run)::VALUE;
+            scatter(values + i, load<N>(line + owner * N + i * OWNERS));
+        });
+    }
 };

@@ -8,6 +8,7 @@
 enum Fetch { PLAIN, READ_ONLY, ASYNC };
 
 template <class Source, int ROWS, int THREADS> struct TileLoader {
+    using Rows = typename Source::Rows;
     using Depth = typename Source::Columns;
     static constexpr bool ALONG_K = Source::ALONG_COLUMNS;
     static constexpr int VECTOR = common_divisor(smaller(Source::VECTOR, WIDEST<Acc>), ALONG_K ? TILE_K : ROWS);
@@ -32,9 +33,10 @@ template <class Source, int ROWS, int THREADS> struct TileLoader {
     DEVICE TileLoader(const T* data, Unsigned batch, Unsigned first_row, unsigned thread) : share(thread) {
 #pragma unroll
         for (int i = 0; i < Share::ROW_PASSES; ++i) {
-            rows[i] = Source::matrix(batch) +
-                      clamped_place<typename Source::Rows, ROWS, ALONG_K ? 1 : VECTOR>(first_row + share.row(i));
-            starts[i] = data + rows[i].offset;
+            rows[i] = Source::matrix(batch) + clamped_place<Rows, ROWS, ALONG_K ? 1 : VECTOR>(first_row + share.row(i));
+            // Evenly spaced rows share one pointer, and differ by the load's immediate offset.
+            const bool shares = i > 0 && EVENLY_SPACED<Rows, ROWS>;
+            starts[i] = shares ? starts[0] + Share(0).row(i) * Rows::INNER_STRIDE : pinned(data + rows[i].offset);
         }
     }
 

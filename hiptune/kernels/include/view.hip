@@ -22,7 +22,7 @@ template <long long EXTENT_, long long STRIDE_, int STEP_D, int STEP_H, int STEP
 };
 
 template <> struct Axis<> {
-    static constexpr long long EXTENT = 1, INNER_STRIDE = 0;
+    static constexpr long long EXTENT = 1, INNER_EXTENT = 1, INNER_STRIDE = 0;
 
     template <long long BELOW = 0> static DEVICE Place at(Unsigned) { return {}; }
     static CONSTANT bool splits(long long) { return true; }
@@ -31,6 +31,7 @@ template <> struct Axis<> {
 template <class Outer, class... Inner> struct Axis<Outer, Inner...> {
     using Rest = Axis<Inner...>;
     static constexpr long long EXTENT = Outer::EXTENT * Rest::EXTENT;
+    static constexpr long long INNER_EXTENT = sizeof...(Inner) ? Rest::INNER_EXTENT : Outer::EXTENT;
     static constexpr long long INNER_STRIDE = sizeof...(Inner) ? Rest::INNER_STRIDE : Outer::STRIDE;
 
     // A caller who knows that i < BELOW is spared the digits that it cannot reach.
@@ -71,6 +72,9 @@ struct View : Frame_ {
 template <class Along, int TILE> DEVICE bool on_axis(Unsigned i) {
     return Along::EXTENT % TILE == 0 || i < Unsigned(Along::EXTENT);
 }
+
+// Whether every tile of TILE elements is whole and lies along the innermost digit.
+template <class Along, int TILE> constexpr bool EVENLY_SPACED = Along::INNER_EXTENT % TILE == 0;
 
 // The place of a vector of WIDTH rows. Those past the end repeat the last, which needs no mask: what they
 // add up to is never stored.

@@ -29,9 +29,10 @@ PARAMETERS = {
     "stages": "tiles in shared memory at a time",
     "split_k": "blocks that share one tile's reduction",
     "fetch": "0: plain loads, 1: read-only (texture cache) loads, 2: asynchronous copies",
+    "resident": "blocks that must fit on a compute unit together, which caps a thread's registers",
 }
 _SIDES = (1, 2, 4, 8, 16, 32, 64)
-_MAX_UNROLLED_FMA = 2400  # more overflows the instruction cache and slows the compiler
+_MAX_UNROLLED_FMA = 1600  # more overflows the instruction cache and slows the compiler
 _SHORTLIST = 250  # tilings kept of each kind
 
 
@@ -65,21 +66,24 @@ class FmaLoop:
         best_fetch = ASYNC if self._has_async else PLAIN
         table = table.vary(fetch=[best_fetch], stages=[2]).derive(unroll=table.tile_k // table.bz)
         table = table.keep(self._fits(table))
-        table = table.cheapest(self.estimate_us(table), _SHORTLIST, (table.split_k > 1) + 2 * (table.bz > 1))
+        kinds = (table.split_k > 1) + 2 * (table.bz > 1)
+        table = table.cheapest(self.estimate_us(self._with_resident(table, 1.0)), _SHORTLIST, kinds)
 
-        fetches = [PLAIN if self.device.backend == "hip" else READ_ONLY, PLAIN, best_fetch]
-        table = table.vary(fetch=fetches, stages=(2, 3, 4), halvings=(0, 1))
+        fetches = [READ_ONLY if self.device.backend != "hip" else PLAIN, PLAIN, best_fetch]
+        table = table.vary(fetch=fetches, stages=(2, 3, 4), halvings=(0, 1, 2, 3))
         steps = table.tile_k // table.bz
         table = table.derive(unroll=steps >> table.halvings)
         tiles = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
         useful = (table.stages == 2) | ((table.fetch == ASYNC) & (table.stages <= tiles))
+        whole = (table.halvings == 0) | (steps % (8 << table.halvings) == 0)
         unrolled = table.unroll * table.tile_m * table.tile_n // (table.bx * table.by)
-        return table.keep(
-            useful
-            & ((table.halvings == 0) | (steps >= 16))
-            & (unrolled <= _MAX_UNROLLED_FMA)
-            & self._fits(table)
+        sensible = (unrolled <= _MAX_UNROLLED_FMA) & (
+            (table.halvings == 0) | (unrolled >= _MAX_UNROLLED_FMA // 4)
         )
+        table = table.keep(useful & whole & sensible & self._fits(table))
+        # The count of registers is a guess, so the search may squeeze a kernel or give it room.
+        choices = [self._with_resident(table, scale) for scale in (1.0, 1.2)]
+        return Table.joined(choices).distinct(PARAMETERS)
 
     def _tilings(self) -> Table:
         first, warp = self.products[0], self.device.warp_size
@@ -89,11 +93,11 @@ class FmaLoop:
         table = table.vary(thread_m=_thread_extents(first.m), thread_n=_thread_extents(first.n))
         table = table.derive(tile_m=table.by * table.thread_m, tile_n=table.bx * table.thread_n)
         sums = table.thread_m * table.thread_n * self._sum_bytes // 4
-        # A tile that hangs far over the edge is only worth having where none fits.
+        table = table.keep((sums <= 128) & (np.maximum(table.tile_m, table.tile_n) <= 512))
+        # A tile that hangs far over the edge is only worth having where none fits. Layers need depth to share,
+        # so the standard is set without them.
         padded = round_up(first.m, table.tile_m) / first.m * round_up(first.n, table.tile_n) / first.n
-        table = table.keep(
-            (sums <= 128) & (np.maximum(table.tile_m, table.tile_n) <= 512) & (padded <= 1.6 * padded.min())
-        )
+        table = table.keep(padded <= 1.6 * padded[table.bz == 1].min())
 
         table = table.vary(tile_k=self._depths())
         steps = table.tile_k // table.bz
@@ -177,14 +181,10 @@ class FmaLoop:
             )
         return registers
 
-    def _resident(self, table: Table) -> Column:
-        return cost.resident_blocks(
-            self.device,
-            self._blocks(table),
-            _threads(table),
-            self._registers(table),
-            self._shared_bytes(table),
-        )
+    def _with_resident(self, table: Table, register_scale: float) -> Table:
+        registers = (self._registers(table) * register_scale).astype(int)
+        sizes = (self._blocks(table), _threads(table), registers, self._shared_bytes(table))
+        return table.derive(resident=cost.resident_blocks(self.device, *sizes))
 
     def estimate_us(self, table: Table, memory_bytes: int | None = None) -> Column:
         device, first, threads = self.device, self.products[0], _threads(table)
@@ -217,7 +217,7 @@ class FmaLoop:
         # Loads are hidden if the arithmetic on the tiles ahead of them lasts long enough.
         stall = np.maximum(60, cost.MEMORY_LATENCY_CYCLES / (table.stages - 1) - instructions)
         compute = cost.compute_us(
-            device, blocks, threads, self._resident(table),
+            device, blocks, threads, table.resident,
             tiles * instructions + ending, tiles * data_cycles + ending / 2, tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
         )  # fmt: skip
         memory = cost.memory_us(device, memory_bytes or self.problem.traffic_bytes, cache_bytes)
@@ -258,7 +258,6 @@ class FmaLoop:
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
         builder.constants |= {
             "SHARED_BYTES": shared_bytes,
-            "RESIDENT": int(self._resident(table)[0]),
             "PRODUCTS": instance("List", *aliases),
         }
         builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))

@@ -38,13 +38,16 @@ struct Patch {
 
 // Lays the block's weights out as [c][tap][k].
 DEVICE void stage_weights(const T* w, int first_channel, unsigned thread, Acc* weights) {
-#pragma unroll 4
-    for (unsigned index = thread; index < GROUP_C * TAPS * BLOCK_K; index += THREADS) {
+    constexpr unsigned COUNT = GROUP_C * TAPS * BLOCK_K, BATCH = smaller(ceil_div(COUNT, THREADS), 8);
+#pragma unroll BATCH
+    for (unsigned first = 0; first < COUNT; first += THREADS) {
+        const unsigned index = first + thread;
         const unsigned channel = first_channel + index % BLOCK_K, tap = index / BLOCK_K % TAPS;
         const Index offset = W_ORIGIN + Index(channel / GROUP_K) * W_STRIDE_G + Index(channel % GROUP_K) * W_STRIDE_K +
                              Index(index / (BLOCK_K * TAPS)) * W_STRIDE_C + Index(tap / (TAPS_H * TAPS_W)) * W_STRIDE_D +
                              Index(tap / TAPS_W % TAPS_H) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
-        weights[index] = widen(load<1, true>(w + offset, channel < CHANNELS).at[0]);
+        const Acc weight = widen(load<1, true>(w + offset, (index < COUNT) & (channel < CHANNELS)).at[0]);
+        if (index < COUNT) weights[index] = weight;
     }
 }
 
@@ -102,8 +105,8 @@ DEVICE void slide(const T* start, int first_h, int first_w, bool plane_inside, c
 
 DEVICE void write_patch(const Patch& patch, int channel, const Sums& sums, const Output& output) {
     constexpr int K_RUN = CHANNELS_LAST ? OUT_VECTOR : 1, W_RUN = CHANNELS_LAST ? 1 : OUT_VECTOR;
-    const Index corner = patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + patch.d * Index(Y_STRIDE_D) +
-                         patch.h * Index(Y_STRIDE_H) + patch.w * Index(Y_STRIDE_W);
+    const Output corner = output.moved(patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + patch.d * Index(Y_STRIDE_D) +
+                                       patch.h * Index(Y_STRIDE_H) + patch.w * Index(Y_STRIDE_W));
 #pragma unroll
     for (int h = 0; h < TILE_H; ++h) {
 #pragma unroll
@@ -115,7 +118,7 @@ DEVICE void write_patch(const Patch& patch, int channel, const Sums& sums, const
 #pragma unroll
                 for (int e = 0; e < OUT_VECTOR; ++e) run.at[e] = CHANNELS_LAST ? sums[h][w][k + e] : sums[h][w + e][k];
                 const Index offset = h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W) + k * Index(Y_STRIDE_C);
-                output.finish<CHANNELS_LAST>(corner + offset, channel + k, run);
+                corner.finish<CHANNELS_LAST>(offset, channel + k, run);
             }
         }
     }
@@ -145,7 +148,8 @@ KERNEL(THREADS, RESIDENT) direct_conv(const T* x, const T* w, const T* bias, con
 #pragma unroll 1
         for (unsigned round = 0; round < TAPS_D * ROUNDS; ++round) {
             const int d = round / ROUNDS * DILATION_D, h = round % ROUNDS * UNROLL * DILATION_H;
-            slide(corner + (c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H)), first_h + h, first_w,
+            const Index offset = c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H);
+            slide(pinned(corner + offset), first_h + h, first_w,
                   PAD_D <= 0 || unsigned(first_d + d) < IN_D,
                   weights + (c * TAPS + round * UNROLL * TAPS_W) * BLOCK_K + slice * TILE_K, sums);
         }

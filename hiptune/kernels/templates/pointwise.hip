@@ -22,7 +22,8 @@ template <class Source, class Rows> struct RegisterReader {
         Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
             const Unsigned row = first_row + Rows::position(owner, i);
             const Place place = Source::matrix(batch) + clamped_place<typename Source::Rows, Rows::TILE, decltype(run)::VALUE>(row);
-            starts[i] = data + place.offset;
+            const bool shares = Rows::width(i) == Rows::width(0) && i > 0 && EVENLY_SPACED<typename Source::Rows, Rows::TILE>;
+            starts[i] = shares ? starts[0] + Rows::position(0, i) * Source::Rows::INNER_STRIDE : pinned(data + place.offset);
             inside[i] = Source::holds(place);
         });
     }

@@ -16,6 +16,7 @@ from hiptune.model.transform import Transform
 
 MAX_K = 64  # a thread holds a whole fiber
 _MATRIX_ROWS = 16
+_STACK_BYTES = 2**15  # of planes on chip, where whole tensors do not fit
 
 
 class TensorTransform(Template[Transform]):
@@ -122,7 +123,8 @@ class _Batch:
         return table.derive(grid=grid).distinct(TensorTransform.parameters)
 
     def planes(self, table: Table) -> Column:
-        return np.where(table.tensors, table.tensors * self.problem.k, max(1, 256 // self.problem.k))
+        k = self.problem.k
+        return np.where(table.tensors, table.tensors * k, max(1, _STACK_BYTES // (k * k * self._size)))
 
     def _stacks(self, table: Table) -> Any:
         return ceil_div(self.problem.batch * self.problem.k, self.planes(table))

@@ -1,0 +1,1 @@
+"""Measures hiptune against the vendor libraries, and holds the speed targets."""

@@ -1,0 +1,44 @@
+"""The benchmark's problems."""
+
+import csv
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hiptune.model.ops import parse_problem
+from hiptune.model.problem import Problem
+
+FOLDER = Path(__file__).parent
+EXTRA = "extra"  # the class of rows that count in no mean
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    kind: str
+    problem: Problem
+    h100_floor_us: float
+
+
+def suite(only: Sequence[str] = ()) -> list[Row]:
+    """The rows whose name or class is in `only`, or all of them."""
+    with (FOLDER / "vendor-h100.csv").open(newline="") as file:
+        floors = {line["name"]: float(line["floor_us"]) for line in csv.DictReader(file)}
+    rows = []
+    for line in map(json.loads, (FOLDER / "suite.jsonl").read_text().splitlines()):
+        name = line["name"]
+        rows.append(Row(name, line["class"], parse_problem(line["problem"]), floors[name]))
+        if name == "rank8-update":
+            rows.append(
+                Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), floors[name])
+            )
+    if unknown := set(only) - {word for row in rows for word in (row.name, row.kind)}:
+        raise ValueError(f"no row or class is called {', '.join(sorted(unknown))}")
+    return [row for row in rows if not only or row.name in only or row.kind in only]
+
+
+def hard_shapes() -> list[tuple[str, Problem]]:
+    """Shapes that broke other libraries, each with the address of its report."""
+    lines = map(json.loads, (FOLDER / "hard-shapes.jsonl").read_text().splitlines())
+    return [(line["source"], parse_problem(line["problem"])) for line in lines]

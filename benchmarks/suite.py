@@ -1,0 +1,112 @@
+"""Tunes the suite through the service, then times each kernel against PyTorch's. Run `python -m benchmarks.suite`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+from benchmarks import accuracy, vendor
+from benchmarks.rows import EXTRA, Row, suite
+from benchmarks.service import running_service
+from benchmarks.targets import Measurement, judged, mean, worst
+from benchmarks.timer import interleaved_us
+from hiptune import Client
+from hiptune.devices.backends import discover
+from hiptune.model.device import DeviceInfo
+from hiptune.tuner.rig import operand_sets
+
+_HEADER = f"{'problem':<22}{'ours µs':>9}{'vendor µs':>11}{'speed-up':>10}{'roofline':>10}{'error':>9}{'tune s':>8}{'trials':>8}  template"
+
+
+def main(
+    only: Annotated[
+        list[str] | None, typer.Argument(help="Names of rows or classes; all by default.")
+    ] = None,
+    db: Annotated[Path, typer.Option(help="Problems that it already holds are not tuned again.")] = Path(
+        "benchmark.db"
+    ),
+    seconds: Annotated[float | None, typer.Option(help="Each search's budget, if not the default.")] = None,
+    save: Annotated[Path | None, typer.Option(help="A JSON Lines file for the measurements.")] = None,
+) -> None:
+    """Exits with 1 if a result is wrong or, on an H100, a target is missed."""
+    try:
+        rows = suite(only or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if not torch.cuda.is_available():  # a ROCm build answers to the same name
+        raise typer.BadParameter("the benchmark needs a GPU, and a build of PyTorch for it")
+    device, measurements = discover()[0], []
+    print(f"{device.name}, {device.compiler}, PyTorch {torch.__version__}\n{_HEADER}")
+    with running_service(db) as client:
+        for row in rows:
+            measurements.append(measure(client, device, row, seconds))
+            print(_line(measurements[-1]), flush=True)
+            if save:
+                save.write_text(
+                    "".join(f"{json.dumps(asdict(measurement))}\n" for measurement in measurements)
+                )
+            torch.cuda.empty_cache()
+    raise typer.Exit(0 if _summarize(measurements, "H100" in device.name) else 1)
+
+
+def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None) -> Measurement:
+    problem = row.problem
+    result = client.tune(problem, budget={"seconds": seconds} if seconds else None, device=device.key)
+    kernel = client.kernel(problem)
+    sets = [
+        [vendor.random_tensor(o, "cuda") for o in problem.inputs]
+        for _ in range(operand_sets(problem, device))
+    ]
+    error = accuracy.error(problem, sets[0], kernel(*sets[0]))
+
+    def ours(inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+        return kernel(*inputs, out=inputs[-1] if problem.inputs[-1].name == "addend" else None)
+
+    vendor.configure(problem)
+    times = interleaved_us([ours, lambda inputs: vendor.call(problem, inputs)], sets, result.timing.median_us)
+    floor_us = row.h100_floor_us if "H100" in device.name else _nominal_floor_us(row, device)
+    return Measurement(
+        row.name, row.kind, *times, floor_us, error, error <= accuracy.LIMITS[problem.dtype],
+        result.search.seconds, result.search.trials, result.template, result.config,
+    )  # fmt: skip
+
+
+def _nominal_floor_us(row: Row, device: DeviceInfo) -> float | None:
+    """From the device's data sheet, which gives only the fp32 rate."""
+    if row.problem.dtype != "fp32":
+        return None
+    flops_per_us = 2 * device.fma_per_clock * device.compute_units * device.clock_mhz
+    return max(
+        row.problem.flops / flops_per_us, row.problem.traffic_bytes / (1000 * device.memory_gbytes_per_s)
+    )
+
+
+def _line(row: Measurement) -> str:
+    share = f"{row.floor_us / row.ours_us:.0%}" if row.floor_us else "-"
+    return (
+        f"{row.name:<22}{row.ours_us:>9.1f}{row.vendor_us:>11.1f}{row.speedup:>9.2f}×{share:>10}{row.error:>9.0e}"
+        f"{row.tuning_seconds:>8.1f}{row.trials:>8}  {row.template}{'' if row.accurate else '  WRONG'}"
+    )
+
+
+def _summarize(measurements: Sequence[Measurement], has_targets: bool) -> bool:
+    print(f"\n{'class':<22}{'rows':>5}{'geometric mean':>16}{'worst':>8}")
+    for kind in dict.fromkeys(row.kind for row in measurements if row.kind != EXTRA):
+        rows = [row for row in measurements if row.kind == kind]
+        print(f"{kind:<22}{len(rows):>5}{mean(rows):>15.2f}×{worst(rows):>7.2f}×")
+    figures = list(judged(measurements)) if has_targets else []
+    for target, figure in figures:
+        print(
+            f"{'met' if figure >= target.goal else 'MISSED':<8}{target.label}: {figure:.3g}, target {target.goal:.3g}"
+        )
+    return all(row.accurate for row in measurements) and all(
+        figure >= target.goal for target, figure in figures
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)

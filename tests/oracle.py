@@ -1,0 +1,82 @@
+"""Every op in NumPy, in fp64, written from the public contract."""
+
+import itertools
+import math
+
+import ml_dtypes
+import numpy as np
+
+TYPES = {
+    "fp64": np.float64,
+    "fp32": np.float32,
+    "tf32": np.float32,
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+}
+
+ACTIVATIONS = {
+    "none": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "silu": lambda x: x / 2 * (1 + np.tanh(x / 2)),
+    "gelu": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+}
+
+
+def compute(problem, inputs):
+    """The result, from arrays by operand name."""
+    inputs = {name: np.asarray(array, dtype=np.float64) for name, array in inputs.items()}
+    if problem.op == "transform":
+        return np.einsum("fijl,ip,jq,lr->fpqr", inputs["t"], *[inputs["c"]] * 3, optimize=True)
+    if problem.op == "im2col":
+        return _im2col(problem, inputs["x"])
+    if problem.op == "gemm":
+        product, bias_shape = inputs["a"] @ inputs["b"], (-1,)
+    else:
+        product, bias_shape = _conv(problem, inputs), (-1, *[1] * problem.rank)
+    bias = inputs["bias"].reshape(bias_shape) if problem.bias else 0
+    return ACTIVATIONS[problem.activation](
+        problem.alpha * product + problem.beta * inputs.get("addend", 0) + bias
+    )
+
+
+def _padded(problem, x):
+    return np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in problem.pad)])
+
+
+def _taps(problem):
+    """Each filter tap, with the slice of the padded image that it meets."""
+    for tap in itertools.product(*map(range, problem.filter)):
+        sides = zip(tap, problem.dilation, problem.stride, problem.output_extents, strict=True)
+        yield tap, (..., *(slice(t * d, t * d + (count - 1) * s + 1, s) for t, d, s, count in sides))
+
+
+def _im2col(problem, x):
+    x = _padded(problem, x)
+    columns = np.stack([x[window] for _, window in _taps(problem)])
+    columns = columns.reshape(len(columns), problem.n, problem.groups, problem.c // problem.groups, -1)
+    return columns.transpose(1, 4, 2, 0, 3).reshape(problem.output.shape)
+
+
+def _conv(problem, inputs):
+    n, groups = problem.n, problem.groups
+    x = _padded(problem, inputs.get("x", np.zeros(problem.image.shape)))
+    w = inputs.get("w", np.zeros(problem.weights.shape))
+    y = inputs.get("dy", np.zeros(problem.features.shape))
+    taps = np.flip(w, range(2, w.ndim)) if problem.mode == "convolution" else w
+    for tap, window in _taps(problem):
+        pixels = x[window].reshape(n, groups, problem.c // groups, -1)
+        filters = taps[(..., *tap)].reshape(groups, problem.k // groups, -1)
+        features = y.reshape(n, groups, problem.k // groups, -1)
+        if problem.direction == "forward":
+            y += (filters @ pixels).reshape(y.shape)
+        elif problem.direction == "backward_data":
+            x[window] += (filters.swapaxes(1, 2) @ features).reshape(x[window].shape)
+        else:
+            taps[(..., *tap)] = (features @ pixels.swapaxes(2, 3)).sum(axis=0).reshape(problem.k, -1)
+    inside = (
+        ...,
+        *(slice(pad, pad + extent) for pad, extent in zip(problem.pad, problem.input, strict=True)),
+    )
+    return {"forward": y, "backward_data": x[inside], "backward_weight": w}[problem.direction]

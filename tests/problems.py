@@ -1,0 +1,162 @@
+"""Seeded random problems, ragged in every way that the contract allows, and the benchmark's lists."""
+
+import json
+import math
+from pathlib import Path
+
+from hiptune.model.ops import parse_problem
+from tests.oracle import ACTIVATIONS
+
+DTYPES = ["fp32", "fp32", "fp32", "fp64", "fp16", "bf16"]
+
+
+def listed(name):
+    lines = (Path(__file__).parent.parent / "benchmarks" / name).read_text().splitlines()
+    return [parse_problem(json.loads(line)["problem"]) for line in lines]
+
+
+def extent(random, most):
+    """Half are multiples of 4 or 8, which is what turns vector accesses on."""
+    step = random.choice([1, 1, 4, 8])
+    return step * random.randint(1, max(1, most // step))
+
+
+def epilogue(random):
+    if random.random() < 0.5:
+        return {}
+    return {
+        "alpha": random.choice([1, -2, 0.3]),
+        "beta": random.choice([0, 1, -0.7]),
+        "bias": random.random() < 0.5,
+        "activation": random.choice(["none", *ACTIVATIONS]),
+    }
+
+
+def gemm(random):
+    m, n, k = extent(random, 90), extent(random, 90), extent(random, random.choice([12, 70, 400]))
+    fields = {
+        "op": "gemm",
+        "dtype": random.choice(DTYPES),
+        "m": m,
+        "n": n,
+        "k": k,
+        "batch": random.choice([1, 1, 3]),
+    }
+    fields |= {"trans_a": random.random() < 0.5, "trans_b": random.random() < 0.5}
+    stored = {
+        "a": (k, m) if fields["trans_a"] else (m, k),
+        "b": (n, k) if fields["trans_b"] else (k, n),
+        "c": (m, n),
+    }
+    for name, (lines, length) in stored.items():
+        if random.random() < 0.3:
+            leading = fields[f"ld{name}"] = length + random.choice([1, 8])
+            fields[f"stride_{name}"] = random.choice(
+                [lines * leading + 8, lines * leading + 3, *[0] * (name != "c")]
+            )
+    return parse_problem(fields | epilogue(random))
+
+
+def window(random):
+    rank = random.choice([1, 2, 2, 2, 3])
+    taps = [random.randint(1, 3 if rank == 3 else 5) for _ in range(rank)]
+    dilation = [random.choice([1, 1, 1, 2, 3]) for _ in taps]
+    pad = [random.choice([0, count // 2, count // 2, count + 1]) for count in taps]
+    least = [
+        (count - 1) * step + 1 - 2 * padding for count, step, padding in zip(taps, dilation, pad, strict=True)
+    ]
+    return {
+        "dtype": random.choice(DTYPES),
+        "layout": random.choice(["nchw", "nhwc"]),
+        "n": random.randint(1, 3),
+        "input": [max(smallest, extent(random, [40, 14, 6][rank - 1])) for smallest in least],
+        "filter": taps,
+        "stride": [random.choice([1, 1, 1, 2, 2, 3]) for _ in taps],
+        "pad": pad,
+        "dilation": dilation,
+    }
+
+
+def with_batch_strides(random, fields):
+    packed = parse_problem(fields)
+    if random.random() < 0.7:
+        return packed
+    written = "input" if fields.get("direction") == "backward_data" else "output"
+    for name in ("input", "output"):
+        size = getattr(packed, f"{name}_batch_stride")
+        fields[f"{name}_batch_stride"] = random.choice([size + 8, size + 5, *[0] * (name != written)])
+    return parse_problem(fields)
+
+
+def conv(random, direction="forward", depthwise=False, least_channels=1, **fixed):
+    groups = extent(random, 24) if depthwise else random.choice([1, 1, 1, 2, 3])
+    c, k = (
+        (1, random.choice([1, 1, 2]))
+        if depthwise
+        else (max(least_channels, extent(random, 20)) for _ in range(2))
+    )
+    fields = window(random) | {
+        "op": "conv",
+        "c": groups * c,
+        "k": groups * k,
+        "groups": groups,
+        "direction": direction,
+    }
+    fields |= {"mode": random.choice(["cross_correlation", "convolution"])} | fixed
+    return with_batch_strides(random, fields | (epilogue(random) if direction == "forward" else {}))
+
+
+def sliding_conv(random, **fixed):
+    """Forward, or the data gradient with unit strides."""
+    backward = {"direction": "backward_data", "stride": 1} if random.random() < 0.3 else {}
+    return conv(random, **backward | fixed)
+
+
+def pointwise_conv(random):
+    extents = [extent(random, 12) for _ in range(random.randint(1, 2))]
+    stride = {} if random.random() < 0.7 else {"stride": 2, "direction": "forward"}
+    fields = {"input": extents, "filter": [1] * len(extents), "dilation": 1, "stride": 1}
+    return sliding_conv(random, **fields | stride, pad=random.choice([0, 0, 0, 1]))
+
+
+def winograd_conv(random):
+    extents = [max(3, extent(random, 16)) for _ in range(2)]
+    fields = {
+        "input": extents,
+        "filter": [3, 3],
+        "stride": 1,
+        "dilation": 1,
+        "pad": random.choice([0, 1, 1, 3]),
+    }
+    return sliding_conv(random, **fields, dtype="fp32", least_channels=8)
+
+
+def im2col(random):
+    groups = random.choice([1, 1, 2, 4])
+    return with_batch_strides(
+        random, window(random) | {"op": "im2col", "groups": groups, "c": groups * extent(random, 12)}
+    )
+
+
+def transform(random):
+    k = random.randint(2, 32)
+    batch = random.randint(1, min(70, math.ceil(20_000 / k**3) + 1))
+    return parse_problem(
+        {"op": "transform", "k": k, "batch": batch, "dtype": random.choice(["fp64", "fp64", "fp32"])}
+    )
+
+
+# Each family: its template, and a way to draw problems that it serves.
+FAMILIES = {
+    "gemm": ("tiled_gemm", gemm),
+    "forward": ("implicit_gemm", conv),
+    "backward_data": ("implicit_gemm", lambda random: conv(random, "backward_data")),
+    "backward_weight": ("implicit_gemm", lambda random: conv(random, "backward_weight")),
+    "explicit": ("explicit_gemm", lambda random: conv(random, random.choice(["forward", "backward_weight"]))),
+    "pointwise": ("pointwise", pointwise_conv),
+    "direct": ("direct_conv", sliding_conv),
+    "depthwise": ("direct_conv", lambda random: sliding_conv(random, depthwise=True)),
+    "winograd": ("winograd", winograd_conv),
+    "im2col": ("im2col", im2col),
+    "transform": ("tensor_transform", transform),
+}

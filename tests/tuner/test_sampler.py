@@ -1,0 +1,59 @@
+"""The sampler, on landscapes whose times are known."""
+
+import numpy as np
+import optuna
+
+from hiptune.kernels.space import Table
+from hiptune.tuner import surrogate
+from hiptune.tuner.sampler import ValidSetSampler
+
+SIZES = [1, 2, 4, 8, 16, 32, 64]
+
+
+def space_of(table):
+    return table.ranked(table.columns, np.full(len(table), 100.0))
+
+
+def search(spaces, time_us, trials, seed=0, first=()):
+    sampler = ValidSetSampler(spaces, seed, first)
+    study, tried = optuna.create_study(sampler=sampler), []
+    while len(tried) < trials and not sampler.exhausted:
+        trial = study.ask()
+        tried.append(sampler.suggest(trial))
+        value = time_us(*tried[-1])
+        study.tell(trial, value, state=None if value else optuna.trial.TrialState.FAIL)
+    return tried
+
+
+def bowl(name, config):
+    lowest = {"a": 8, "b": 2, "c": 32, "d": 4}
+    return 50 * (1 + 0.05 * sum(np.log2(config[key] / lowest[key]) ** 2 for key in config))
+
+
+def test_it_visits_every_valid_config_once_despite_failures_and_a_full_model(monkeypatch):
+    monkeypatch.setattr(surrogate, "_CAPACITY", 12)
+    table = Table().vary(a=SIZES, b=SIZES)
+    space = space_of(table.keep(table.a * table.b <= 64))
+    tried = search({"t": space}, lambda name, config: None if config["a"] == 4 else bowl(name, config), 1000)
+    assert sorted(space.find(config) for _, config in tried) == list(range(28))
+
+
+def test_it_finds_the_bottom_of_a_bowl_in_a_fortieth_of_the_space():
+    spaces = {"t": space_of(Table().vary(a=SIZES, b=SIZES, c=SIZES, d=SIZES))}
+    assert min(bowl(*pick) for pick in search(spaces, bowl, 60)) == 50
+
+
+def test_a_hopeless_template_gets_little_of_the_budget():
+    space = space_of(Table().vary(a=SIZES, b=SIZES, c=SIZES))
+    tried = search(
+        {"slow": space, "fast": space}, lambda name, c: bowl(name, c) * (5 if name == "slow" else 1), 40
+    )
+    assert sum(name == "slow" for name, _ in tried) <= 4
+
+
+def test_a_seed_repeats_and_known_configs_come_first():
+    spaces = {"t": space_of(Table().vary(a=SIZES, b=SIZES))}
+    first = [("t", {"a": 16, "b": 4}), ("t", {"a": 3, "b": 3}), ("gone", {"a": 1, "b": 1})]
+    tried = search(spaces, bowl, 12, 1, first)
+    assert tried[:2] == [("t", {"a": 1, "b": 1}), first[0]]
+    assert tried == search(spaces, bowl, 12, 1, first) != search(spaces, bowl, 12, 2, first)

@@ -1,0 +1,99 @@
+"""Budgets, cancellation, and the stored best's claim to its place."""
+
+import threading
+
+import pytest
+
+from hiptune.kernels import registry
+from hiptune.model.ops import parse_problem
+from hiptune.model.task import Budget, Options, Task
+from hiptune.tuner.entry import Entry
+from hiptune.tuner.final import run_final
+from hiptune.tuner.sandbox import Failure
+from hiptune.tuner.selftest import selftest
+
+CONV = parse_problem({"op": "conv", "shape": "1x8x10x9,12x8x3x3", "pad": 1})
+
+
+def task(incumbent=None, templates=None, **budget):
+    return Task(
+        problem=CONV, options=Options(budget=Budget(**budget), templates=templates), incumbent=incumbent
+    )
+
+
+def test_a_search_opens_with_each_default_and_stops_at_its_trials(tuner, device):
+    progress = []
+    report = tuner.tune(task(trials=7), progress.append)
+    tried = [(trial.template, tuple(trial.config.items())) for trial in report.trials]
+    assert len(set(tried)) == 7
+    assert {
+        (t.name, tuple(space.config(0).items())) for t, space in registry.spaces(CONV, device).items()
+    } <= set(tried)
+    assert [step.trials for step in progress] == [1, 2, 3, 4, 5, 6, 7]
+    timing = report.answer.result.timing
+    assert report.promote
+    assert 0 < timing.min_us <= timing.median_us <= timing.max_us
+    assert timing.tflops == pytest.approx(2 * 90 * 12 * 72 / timing.median_us / 1e6)
+
+
+def test_a_tiny_budget_still_gives_a_verified_result(tuner):
+    report = tuner.tune(task(seconds=1e-6))
+    assert [trial.outcome for trial in report.trials] == ["ok"]
+    assert report.answer.result.search.complete
+
+
+def test_a_cancelled_search_keeps_the_best_so_far(tuner):
+    cancelled = threading.Event()
+    report = tuner.tune(
+        task(trials=500), lambda progress: progress.trials == 2 and cancelled.set(), cancelled
+    )
+    assert (report.answer.result.search.trials, report.answer.result.search.complete) == (2, False)
+
+
+def test_the_answer_comes_from_the_templates_asked_for_and_a_stale_best_gives_way(tuner):
+    stored = tuner.tune(task(templates=["direct_conv"], trials=1)).answer
+    assert tuner.tune(task(stored, ["winograd"], trials=1)).answer.result.template == "winograd"
+    stale = stored.model_copy(update={"result": stored.result.model_copy(update={"stale": True})})
+    assert tuner.tune(task(stale, ["explicit_gemm"], trials=1)).promote
+
+
+def test_selftest_covers_every_template(device):
+    trials = [trial for _, trial in selftest(device)]
+    assert {trial.template for trial in trials} == set(registry.templates())
+    assert [trial.detail for trial in trials if trial.outcome != "ok"] == []
+
+
+class Scripted(Entry):
+    """An entry with a known time, since real ones are too noisy to test a 3% rule."""
+
+    def __init__(self, time_us, fails=None):
+        super().__init__(None, time_us=time_us)
+        self.fails = fails
+
+    runnable = property(lambda self: self)
+
+
+class ScriptedSandbox:
+    def race(self, entries, expected_us):
+        if any(entry.fails == "race" for entry in entries):
+            raise Failure("crashed", "in the race")
+        return [[entry.time_us] for entry in entries]
+
+    def verify(self, entry, integers):
+        if entry.fails == "floats":
+            raise Failure("wrong_result", "on floats")
+
+
+@pytest.mark.parametrize(("stored_us", "kept"), [(90, True), (102, True), (104, False)])
+def test_the_stored_best_gives_way_only_to_a_gain_of_three_percent(stored_us, kept):
+    new, stored = Scripted(100), Scripted(stored_us)
+    verdict = run_final(ScriptedSandbox(), [new], stored, may_answer=True)
+    assert (verdict.winner, verdict.is_best) == (stored if kept else new, True)
+    verdict = run_final(ScriptedSandbox(), [new], stored, may_answer=False)
+    assert (verdict.winner, verdict.is_best) == (new, not kept)
+
+
+def test_a_finalist_that_fails_late_is_recorded_and_the_next_one_wins():
+    entries = [Scripted(100, "race"), Scripted(101, "floats"), Scripted(300)]
+    assert run_final(ScriptedSandbox(), entries, None, may_answer=False).winner is entries[2]
+    assert [entry.failure and entry.failure.outcome for entry in entries] == ["crashed", "wrong_result", None]
