@@ -1,1 +1,19 @@
 """A GPU kernel autotuning service."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hiptune.client.client import Client
+    from hiptune.model.errors import HiptuneError
+
+__all__ = ["Client", "HiptuneError"]
+
+_MODULES = {"Client": "hiptune.client.client", "HiptuneError": "hiptune.model.errors"}
+
+
+def __getattr__(name: str) -> object:
+    # Every compile and trial child imports this package, and none of them needs an HTTP client.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

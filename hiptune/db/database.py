@@ -1,5 +1,7 @@
 """Opening the database, and its transactions."""
 
+import fcntl
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,6 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock
 from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -94,12 +95,23 @@ class Database:
                 "db",
             )
         # Where two processes switch a new file to WAL together, SQLite fails one of them without waiting.
-        with _migrating, FileLock(f"{self.path}-lock"):
+        with _migrating, _locked(self.path.parent):
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """A lock on the folder leaves no file behind, and cannot disturb SQLite's own locks."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _configure(connection: SqliteConnection, _record: object) -> None:

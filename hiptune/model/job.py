@@ -9,13 +9,22 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field, ValidationError
 
 from hiptune.model.device import DeviceId, DeviceInfo
-from hiptune.model.errors import HiptuneError, from_validation
+from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.ops import AnyProblem, parse_problem
 from hiptune.model.record import Record
 from hiptune.model.result import Result
 from hiptune.model.task import Options, Progress, Report, Task
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+
+# Fields that people reasonably put in the body, and where they belong.
+_MISPLACED = {
+    "problem": "write the problem's fields at the top level",
+    "trials": 'write "budget": {"trials": 16}',
+    "seconds": 'write "budget": {"seconds": 10}',
+    "template": 'write "templates": ["name"]',
+    "wait": "put it in the address, as /tune?wait=0",
+}
 
 
 class TuneSettings(Options):
@@ -38,6 +47,9 @@ class TuneRequest(Record):
     def parse(cls, body: Mapping[str, Any]) -> "TuneRequest":
         """Read the body of `POST /tune`, where the problem's fields and the settings stand side by side."""
         fields = {name: value for name, value in body.items() if value is not None}
+        for name, fix in _MISPLACED.items():
+            if name in fields:
+                raise invalid(name, f"unknown field; {fix}")
         settings = {name: fields.pop(name) for name in TuneSettings.model_fields if name in fields}
         problem = parse_problem(fields)
         try:

@@ -1,0 +1,6 @@
+"""`python -m hiptune`."""
+
+from hiptune.cli import main
+
+if __name__ == "__main__":
+    main()

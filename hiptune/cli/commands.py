@@ -1,0 +1,165 @@
+"""The commands. Each imports its heavy parts itself, so that `--help` and `--url` start quickly."""
+
+import json
+from collections import Counter
+from contextlib import closing, suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hiptune.cli import output
+from hiptune.cli.options import Backend, Db, Device, Json, Url, option
+from hiptune.cli.problems import Words, read_fields, with_problem_options
+from hiptune.cli.signals import Terminated
+from hiptune.cli.stores import open_store
+from hiptune.model.errors import HiptuneError, invalid
+from hiptune.model.job import TuneRequest
+from hiptune.model.ops import parse_problem
+from hiptune.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def hiptune(show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Tune GPU kernels for one exact problem, verify them, and serve the winners.
+
+    Any command's option can also be set as a variable: --db is HIPTUNE_DB.
+    """
+    if show:
+        typer.echo(VERSION)
+        raise typer.Exit
+
+
+@app.command()
+def serve(
+    host: Annotated[str, option("host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, option("port", "0 takes any free port.", min=0, max=65535)] = 8000,
+    db: Db = None,
+    backend: Backend = "auto",
+) -> None:
+    """Run the service, with a worker for each local device."""
+    from hiptune.db.database import Database
+    from hiptune.devices.backends import discover
+    from hiptune.service.core import Service
+    from hiptune.service.crew import Crew
+    from hiptune.service.server import Server, listen, url_of
+
+    with output.reported_errors(), listen(host, port) as listener, closing(Database(db)) as database:
+        devices, service = discover(backend), Service(database)
+        with Crew(service, devices) as crew:
+            server = Server(service)
+            crew.start()
+            for key, count in Counter(device.key for device in devices).items():
+                typer.echo(f"Device:   {key}" + (f" × {count}" if count > 1 else ""))
+            typer.echo(f"Database: {database.path}")
+            typer.echo(f"Serving:  {url_of(listener)} (routes at /docs)")
+            if not ip_address(listener.getsockname()[0]).is_loopback:
+                typer.echo("Warning: anyone who can reach this address can start and cancel jobs.", err=True)
+            with suppress(KeyboardInterrupt, Terminated):  # uvicorn stops, then passes the signal on
+                server.run([listener])
+
+
+@app.command()
+@with_problem_options
+def tune(
+    context: typer.Context,
+    problem: Words,
+    trials: Annotated[int | None, option("trials", "Stop after this many configs.")] = None,
+    seconds: Annotated[float | None, option("seconds", "Stop after this long.")] = None,
+    template: Annotated[list[str] | None, option("template", "Search only this one. Repeatable.")] = None,
+    seed: Annotated[int | None, option("seed", "Seeds the search.")] = None,
+    force: Annotated[bool, option("force", "Search even if a result is stored.")] = False,
+    device: Device = None,
+    url: Url = None,
+    db: Db = None,
+    backend: Backend = "auto",
+    as_json: Json = False,
+    **fields: Any,
+) -> None:
+    """Find the fastest kernel for a problem, and store it."""
+    with output.reported_errors(as_json):
+        limits = {name: it for name, it in {"trials": trials, "seconds": seconds}.items() if it is not None}
+        settings = {"templates": template, "seed": seed, "force": force or None, "device": device}
+        request = TuneRequest.parse(read_fields(problem, fields | settings | {"budget": limits or None}))
+        with open_store(context, url, db, backend) as store, output.progress_bar(hidden=as_json) as on_job:
+            result = store.tune(request, on_job)
+        output.print_result(result, as_json)
+
+
+@app.command()
+@with_problem_options
+def best(
+    context: typer.Context,
+    problem: Words,
+    device: Device = None,
+    url: Url = None,
+    db: Db = None,
+    backend: Backend = "auto",
+    as_json: Json = False,
+    **fields: Any,
+) -> None:
+    """Print the stored best for a problem."""
+    with output.reported_errors(as_json):
+        parsed = parse_problem(read_fields(problem, fields))
+        with open_store(context, url, db) as store:
+            result = store.best(parsed, device or (None if backend == "auto" else backend))
+        if result is None:
+            raise HiptuneError("This problem has not been tuned. `hiptune tune` does that.", "not_tuned")
+        output.print_result(result, as_json)
+
+
+@app.command("compile")
+@with_problem_options
+def compile_kernel(
+    context: typer.Context,
+    problem: Words,
+    arch: Annotated[str, option("arch", "The target, like gfx942 or sm_90.")],
+    out: Annotated[Path, option("out", "The folder to write to.")],
+    template: Annotated[str | None, option("template", "Use this template.")] = None,
+    device: Annotated[str | None, option("device", "A device key, where several have the result.")] = None,
+    url: Url = None,
+    db: Db = None,
+    as_json: Json = False,
+    **fields: Any,
+) -> None:
+    """Write the source, binary and plan of the stored best or the default. Needs no GPU."""
+    from hiptune.cli.files import write_kernel
+
+    with output.reported_errors(as_json):
+        parsed = parse_problem(read_fields(problem, fields))
+        with open_store(context, url, db) as store:
+            plan, paths = write_kernel(store, parsed, arch, template, device, out)
+        if as_json:
+            typer.echo(json.dumps(plan))
+        else:
+            origin = (
+                "stored best" if plan["match"] == "exact" else "default config, neither tuned nor verified"
+            )
+            typer.echo("\n".join([f"{plan['template']}: {origin}", *map(str, paths)]))
+
+
+@app.command()
+def selftest(
+    backend: Backend = "auto",
+    ordinal: Annotated[int, option("ordinal", "Which of several GPUs.", min=0)] = 0,
+    as_json: Json = False,
+) -> None:
+    """Verify every template on this machine's device."""
+    from hiptune.devices.backends import discover
+    from hiptune.tuner.selftest import selftest
+
+    with output.reported_errors(as_json):
+        devices = discover(backend)
+        if ordinal >= len(devices):
+            raise invalid("ordinal", f"must be below {len(devices)}, the number of devices")
+        outcomes = Counter[str]()
+        for problem, trial in selftest(devices[ordinal], ordinal):
+            outcomes[trial.outcome] += 1
+            output.print_check(problem, trial, as_json)
+        if not as_json:
+            typer.echo(f"{outcomes['ok']} of {outcomes.total()} checks passed on {devices[ordinal].key}.")
+        if outcomes["ok"] < outcomes.total():
+            raise typer.Exit(output.FAILURE)

@@ -1,0 +1,20 @@
+"""Options that several commands share. Each is also a `HIPTUNE_*` variable."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def option(name: str, meaning: str, **details: Any) -> Any:
+    variable = f"HIPTUNE_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=meaning, show_envvar=False, **details)
+
+
+Db = Annotated[
+    str | None,
+    option("db", "A SQLite file, or its URL.", metavar="PATH", show_default="in your data folder"),
+]
+Url = Annotated[str | None, option("url", "Ask this service, not the local database.", metavar="URL")]
+Backend = Annotated[Literal["auto", "hip", "cuda", "cpu"], option("backend", "The kind of local device.")]
+Device = Annotated[str | None, option("device", "A device key, backend or architecture.")]
+Json = Annotated[bool, option("json", "Print only machine-readable output.")]

@@ -1,0 +1,106 @@
+"""What the commands print. Answers go to standard output; progress and errors go to standard error."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from hiptune.model.errors import HiptuneError
+from hiptune.model.job import Job
+from hiptune.model.ops import parse_problem
+from hiptune.model.problem import Problem
+from hiptune.model.result import Result, Trial
+
+BAD_INPUT = 2  # as for a usage error
+FAILURE = 1
+
+
+@contextmanager
+def reported_errors(as_json: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except HiptuneError as error:
+        if as_json:
+            typer.echo(json.dumps({"detail": error.detail, "code": error.code, "field": error.field}))
+        typer.echo(f"Error: {error.detail}", err=True)
+        blames_input = error.field and error.code not in ("storage", "no_worker")
+        raise typer.Exit(BAD_INPUT if blames_input or error.code == "unsupported" else FAILURE) from None
+
+
+@contextmanager
+def progress_bar(hidden: bool) -> Iterator[Callable[[Job], None] | None]:
+    """A callback that draws a job's progress, or None where nobody would see it."""
+    console = Console(stderr=True)
+    if hidden or not console.is_terminal:
+        yield None
+        return
+    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("starting", total=1)
+
+        def draw(job: Job) -> None:
+            progress = job.progress
+            words = [job.state, f"{progress.trials} trials"]
+            words += [f"{progress.failed} failed"] if progress.failed else []
+            words += [f"best {progress.best_us:.1f} µs"] if progress.best_us else []
+            bar.update(task, completed=progress.fraction, description=", ".join(words))
+
+        yield draw
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        typer.echo(result.model_dump_json())
+        return
+    rows = [
+        ("result", result.id + (" (stale: tune it again)" if result.stale else "")),
+        ("problem", spelled(result.problem)),
+        ("device", result.device.key),
+        ("template", result.template),
+        ("config", assignments(result.config)),
+    ]
+    for launch in result.launches:
+        rows.append(
+            ("launch", f"{launch.kernel} grid={_extents(launch.grid)} block={_extents(launch.block)}")
+        )
+    if timing := result.timing:
+        gain = f", {timing.default_us / timing.median_us:.2f}× the default" if timing.default_us else ""
+        rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"
+        rows.append(("time", f"{timing.median_us:.2f} µs ({rates}){gain}"))
+    if search := result.search:
+        ending = "" if search.complete else ", cancelled"
+        rows.append(
+            ("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}")
+        )
+    for label, text in rows:
+        typer.echo(f"{label:<9} {text}")
+
+
+def print_check(problem: Problem, trial: Trial, as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps({"problem": problem.model_dump(mode="json")} | trial.model_dump(mode="json")))
+    else:
+        detail = f": {trial.detail}" if trial.detail else ""
+        typer.echo(f"{trial.outcome:<13} {trial.template:<16} {spelled(problem)}{detail}")
+
+
+def spelled(problem: Problem) -> str:
+    """A problem in one line, without the strides that are merely packed."""
+    fields = problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
+    for name in list(fields)[::-1]:
+        fewer = {other: value for other, value in fields.items() if other != name}
+        with suppress(HiptuneError):
+            fields = fewer if parse_problem(fewer) == problem else fields
+    return f"{fields.pop('op')} {assignments(fields)}"
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={_extents(it) if isinstance(it, list) else it}" for name, it in values.items())
+
+
+def _extents(values: Sequence[int]) -> str:
+    return "x".join(map(str, values))

@@ -1,0 +1,69 @@
+"""Reading `PROBLEM`: JSON, or `OP SHAPE`, with an option for every field of every op."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from hiptune.model.errors import invalid
+from hiptune.model.jsontext import read_object
+from hiptune.model.ops import PROBLEM_TYPES
+
+Words = Annotated[
+    list[str],
+    typer.Argument(metavar="PROBLEM", help="A JSON object, or OP SHAPE, like: gemm 512x512x512"),
+]
+
+_FIELDS = {
+    name: field
+    for kind in PROBLEM_TYPES.values()
+    for name, field in kind.model_fields.items()
+    if name != "op"
+}
+
+
+def with_problem_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer an option for each problem field in place of the command's `**fields`."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        command(**arguments)
+
+    with_options.__signature__ = signature.replace(parameters=[*own, *map(_parameter, _FIELDS)])  # type: ignore[attr-defined]
+    return with_options
+
+
+def read_fields(words: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a request. An option overrides `PROBLEM`, which overrides the environment."""
+    if words[0].lstrip().startswith(("{", "[")):
+        fields = read_object(" ".join(words), "problem")
+    elif len(words) <= 2:
+        fields = dict(zip(("op", "shape"), words, strict=False))
+    else:
+        raise invalid("problem", f"expected JSON, or OP SHAPE with options, got {' '.join(words)!r:.60}")
+    kind = PROBLEM_TYPES.get(str(fields.get("op")).lower())
+    variables = {
+        name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in (kind.model_fields if kind else ())
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in variables.items() if value} | fields | given
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    kind, flag = _FIELDS[name].annotation, name.replace("_", "-")
+    ops = ", ".join(op for op, problem in PROBLEM_TYPES.items() if name in problem.model_fields)
+    details: dict[str, Any] = {"help": f"For {ops}.", "rich_help_panel": "Problem fields"}
+    annotation: Any
+    if kind is bool:
+        annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", **details)]
+    else:  # left as text, so that the one parser words every error
+        if get_origin(kind) is Literal:
+            details["help"] += f" One of {', '.join(get_args(kind))}."
+        metavar = "N[xN..]" if get_origin(kind) is tuple else "N" if kind in (int, float) else "NAME"
+        annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, **details)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -1,0 +1,44 @@
+"""Where a command finds results: a service over HTTP, or the local database."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Protocol
+
+import typer
+
+from hiptune.cli.options import Backend
+from hiptune.client.connection import Connection
+from hiptune.model.device import DeviceId
+from hiptune.model.errors import invalid
+from hiptune.model.job import Job, TuneRequest
+from hiptune.model.problem import Problem
+from hiptune.model.result import Result
+from hiptune.model.task import Artifact
+
+
+class Store(Protocol):
+    def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result: ...
+
+    def best(self, problem: Problem, device: str | None) -> Result | None: ...
+
+    def artifact(self, result: Result) -> Artifact: ...
+
+    def devices(self) -> Sequence[DeviceId]: ...
+
+    def close(self) -> None: ...
+
+
+def open_store(
+    context: typer.Context, url: str | None, db: str | None, backend: Backend = "auto"
+) -> "closing[Store]":
+    """`--url` or `--db`, whichever was typed. Between the two variables, the service wins."""
+    sources = {name: context.get_parameter_source(name) for name in ("url", "db")}
+    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    if len(typed) == 2:
+        raise invalid("url", "give --url or --db, not both")
+    if url and "db" not in typed:
+        return closing(Connection(url, os.environ.get("HIPTUNE_TOKEN")))
+    from hiptune.service.local import LocalService  # a second of imports, which only this path needs
+
+    return closing(LocalService(db, backend))

@@ -1,0 +1,1 @@
+"""The Python client: asking the service, and running its kernels."""

@@ -1,0 +1,109 @@
+"""The service's HTTP routes as typed calls."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from hiptune.model.device import DeviceId
+from hiptune.model.errors import HiptuneError, from_validation, invalid
+from hiptune.model.job import Job, TuneRequest
+from hiptune.model.problem import Problem
+from hiptune.model.result import Result
+from hiptune.model.task import Artifact
+
+WAIT_SECONDS = 20.0  # short enough for any proxy on the way
+PROGRESS_SECONDS = 0.25
+_TIMEOUT = httpx.Timeout(WAIT_SECONDS + 40, connect=10)
+
+Answer = TypeVar("Answer")
+
+
+class Connection:
+    """Every failure is a `HiptuneError`. Threads may share one."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        try:
+            base = httpx.URL(url)
+        except httpx.InvalidURL:
+            base = httpx.URL()
+        if base.scheme not in ("http", "https") or not base.host:
+            raise invalid("url", f"expected an address like http://127.0.0.1:8000, got {url!r:.60}")
+        self._url = base.copy_with(userinfo=b"")  # as errors show it
+        self._http = httpx.Client(
+            base_url=base,
+            headers={"Authorization": f"Bearer {token}"} if token else None,
+            timeout=_TIMEOUT,
+            trust_env=base.host not in ("127.0.0.1", "::1", "localhost"),  # a proxy has its own loopback
+        )
+
+    def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
+        wait = {"wait": PROGRESS_SECONDS if on_job else WAIT_SECONDS}
+        response = self._send("POST", "/tune", params=wait, json=request.body)
+        if response.status_code == httpx.codes.OK:
+            return _read(response, Result)
+        job = _read(response, Job)
+        while not job.finished:
+            if on_job:
+                on_job(job)
+            job = _read(self._send("GET", f"/jobs/{job.id}", params=wait), Job)
+        return job.outcome()
+
+    def best(self, problem: Problem, device: str | None) -> Result | None:
+        fields = problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
+        query = {name: "x".join(map(str, it)) if isinstance(it, list) else it for name, it in fields.items()}
+        if device:
+            query["device"] = device
+        try:
+            return _read(self._send("GET", "/best", params=query), Result)
+        except HiptuneError as error:
+            if error.code == "not_tuned":
+                return None
+            raise
+
+    def artifact(self, result: Result) -> Artifact:
+        source, binary = (self._send("GET", f"/results/{result.id}/{part}") for part in ("source", "binary"))
+        if hashlib.sha256(source.content).hexdigest() != result.source_sha256:
+            raise HiptuneError(f"The source of result {result.id} does not match its hash.", "bad_response")
+        return Artifact(result=result, source=source.text, binary=binary.content)
+
+    def devices(self) -> list[DeviceId]:
+        return _read(self._send("GET", "/devices"), list[DeviceId])
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
+        try:
+            response = self._http.request(method, path, **content)
+        except httpx.RequestError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            detail = f"Cannot reach a service at {self._url}: {cause}. `hiptune serve` starts one."
+            raise HiptuneError(detail, "unreachable") from error
+        if response.is_success:
+            return response
+        try:
+            body = response.json()
+            refusal = HiptuneError(body["detail"], body["code"], body["field"])
+        except (ValueError, LookupError, TypeError):
+            detail = (
+                f"{self._url} answered {response.status_code} {response.reason_phrase}, not as hiptune does."
+            )
+            refusal = HiptuneError(detail, "bad_response")
+        raise refusal
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def _read(response: httpx.Response, kind: type[Answer]) -> Answer:
+    try:
+        answer: Answer = _adapter(kind).validate_json(response.content)
+    except ValidationError as error:  # such as a plan format or an argument kind from a later release
+        cause = from_validation(error).detail
+        detail = f"This release of hiptune cannot read the answer to {response.url.path}. {cause}"
+        raise HiptuneError(detail, "bad_response") from None
+    return answer

@@ -1,0 +1,100 @@
+"""A tuned kernel as a function of arrays."""
+
+from collections.abc import Sequence
+
+from hiptune.client.frameworks import Array, Framework, framework_for, given_back
+from hiptune.client.operands import Slot, clashing_distances
+from hiptune.devices.base import DeviceError, Launcher
+from hiptune.model.errors import HiptuneError, invalid
+from hiptune.model.plan import OUT, WORKSPACE
+from hiptune.model.result import Result
+
+
+class Kernel:
+    """Call it with the problem's operands, in order. `result` is the plan that it runs."""
+
+    def __init__(self, result: Result, launchers: Sequence[Launcher], gpu: int | None) -> None:
+        self.result = result
+        self._launchers = launchers
+        self._gpu = gpu
+        self._names = [operand.name for operand in result.operands[:-1]]
+        self._callers: dict[type, _Caller] = {}
+
+    def __call__(self, *operands: Array, out: Array | None = None) -> Array:
+        """Launch on the current stream and return `out`, which is allocated if not given."""
+        if len(operands) != len(self._names):
+            expected = f"{len(self._names)} ({', '.join(self._names)})"
+            raise invalid("operands", f"expected {expected}, got {len(operands)}")
+        caller = self._callers.get(type(operands[0]))
+        if caller is None:
+            framework = framework_for(operands[0], self._gpu)
+            caller = self._callers[type(operands[0])] = _Caller(self.result, self._launchers, framework)
+        return caller.call(operands, out)
+
+    def __repr__(self) -> str:
+        result = self.result
+        return f"<Kernel {result.id}: {result.template}({', '.join(self._names)}) on {result.device.key}>"
+
+
+class _Caller:
+    """A kernel's calls from one framework, with all that does not depend on addresses worked out once."""
+
+    def __init__(self, result: Result, launchers: Sequence[Launcher], framework: Framework) -> None:
+        *inputs, out = result.operands
+        optional_batch = result.problem.op == "gemm" and out.shape[0] == 1
+        self._inputs = [Slot(operand, optional_batch, framework) for operand in inputs]
+        self._out = Slot(out, optional_batch, framework)
+        self._clashes = [(operand.name, clashing_distances(operand, out)) for operand in inputs]
+        self._workspace_bytes = result.workspace_bytes
+        self._launchers = launchers
+        self._framework = framework
+
+    def call(self, operands: Sequence[Array], out: Array | None) -> Array:
+        framework = self._framework
+        addresses = {}
+        for slot, array in zip(self._inputs, operands, strict=True):
+            if not isinstance(array, framework.array_type):
+                return self._call_through_dlpack(operands, out)
+            addresses[slot.name] = slot.address(array)
+        if out is None:
+            forms = self._out.forms
+            batched = len(forms) == 1 or operands[0].ndim == 3 or operands[1].ndim == 3
+            out = framework.empty(forms[0] if batched else forms[1], operands[0])
+            addresses[OUT] = framework.address(out)
+        elif isinstance(out, framework.array_type):
+            addresses[OUT] = self._out.address(out)
+            self._check_out(out, addresses)
+        else:
+            return self._call_through_dlpack(operands, out)
+        if self._workspace_bytes:
+            workspace = framework.scratch(self._workspace_bytes)
+            addresses[WORKSPACE] = framework.address(workspace)
+        try:
+            framework.launch(self._launchers, addresses)
+        except DeviceError as error:
+            raise HiptuneError(f"The launch failed: {error}.", "device") from error
+        return out
+
+    def _check_out(self, out: Array, addresses: dict[str, int]) -> None:
+        if not self._framework.writable(out):
+            raise invalid(OUT, "is read-only")
+        for name, distances in self._clashes:
+            distance = addresses[name] - addresses[OUT]
+            if distance in distances and (distance or name != "addend"):
+                raise invalid(OUT, f"overlaps {name}; it may share memory only by being the addend")
+
+    def _call_through_dlpack(self, operands: Sequence[Array], out: Array | None) -> Array:
+        views = [self._adopted(slot.name, array) for slot, array in zip(self._inputs, operands, strict=True)]
+        written = self.call(views, None if out is None else self._adopted(OUT, out))
+        returned = given_back(written, operands[0] if out is None else out)
+        return returned if out is None else out
+
+    def _adopted(self, name: str, array: Array) -> Array:
+        if isinstance(array, self._framework.array_type):
+            return array
+        if not hasattr(array, "__dlpack__"):
+            raise invalid(name, f"expected a tensor or a DLPack array, got {type(array).__name__}")
+        try:
+            return self._framework.adopt(array)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise invalid(name, f"cannot be read through DLPack: {str(error).rstrip('.')}") from error

@@ -1,0 +1,72 @@
+"""Finding this machine's device, and loading a stored result on it."""
+
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import get_args
+
+from hiptune.client.connection import Connection
+from hiptune.client.kernel import Kernel
+from hiptune.devices import backends
+from hiptune.devices.base import Device, DeviceError, Module
+from hiptune.model.device import Backend
+from hiptune.model.errors import HiptuneError, invalid
+from hiptune.model.problem import Problem
+from hiptune.model.task import Artifact
+
+_BACKENDS: tuple[Backend, ...] = get_args(Backend)  # GPUs first
+
+# Never unloaded: a captured graph may launch a kernel long after its `Kernel` is gone.
+_modules: dict[tuple[str, int], Module] = {}
+_open = cache(backends.open_device)
+
+
+def load_best(connection: Connection, problem: Problem, backend: str, ordinal: int | None) -> Kernel:
+    if backend not in ("auto", *_BACKENDS):
+        raise invalid("backend", f"must be auto or one of {', '.join(_BACKENDS)}, got {backend!r:.60}")
+    known = connection.devices()
+    reasons = []
+    for name in _BACKENDS:
+        if backend != name and not (backend == "auto" and any(each.backend == name for each in known)):
+            continue
+        index = 0 if name == "cpu" else _current_gpu() if ordinal is None else ordinal
+        try:
+            device = _open(name, index)
+        except HiptuneError as error:
+            if backend != "auto":
+                raise
+            reasons.append(error.detail)
+            continue
+        if any(each.key == device.info.key for each in known):
+            return _load(connection, problem, device, index)
+        reasons.append(f"It has never seen {device.info.key}.")
+    raise HiptuneError(" ".join(["The service has no results for this machine.", *reasons]), "not_tuned")
+
+
+def _load(connection: Connection, problem: Problem, device: Device, ordinal: int) -> Kernel:
+    result = connection.best(problem, device.info.key)
+    if result is None:
+        cause = f"This problem has not been tuned on {device.info.key}. `Client.tune` does that."
+        raise HiptuneError(cause, "not_tuned")
+    try:
+        if (result.id, ordinal) not in _modules:
+            _modules.setdefault((result.id, ordinal), _module(connection.artifact(result), device, ordinal))
+        launchers = [_modules[result.id, ordinal].launcher(launch) for launch in result.launches]
+    except DeviceError as error:
+        raise HiptuneError(f"Result {result.id} does not load on this device: {error}.", "device") from error
+    return Kernel(result, launchers, None if device.info.backend == "cpu" else ordinal)
+
+
+def _module(artifact: Artifact, device: Device, ordinal: int) -> Module:
+    # A CPU binary suits only the machine that built it. A GPU's may need other target features or drivers.
+    if device.info.backend != "cpu":
+        with suppress(DeviceError):
+            return device.load(artifact.binary)
+    from hiptune.tuner.check import verified_binary  # the templates and verifier, which few clients need
+
+    return device.load(verified_binary(artifact.result, artifact.source, device.info, ordinal))
+
+
+def _current_gpu() -> int:
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_device()) if torch and torch.cuda.is_available() else 0

@@ -1,0 +1,55 @@
+"""Checking that an array is what a plan expects. A kernel trusts its pointers, so this is the only guard."""
+
+from hiptune.client.frameworks import DTYPE_NAMES, Array, Framework, Layout
+from hiptune.model.errors import invalid
+from hiptune.model.plan import Operand
+
+
+class Slot:
+    """One operand of one kernel, for one framework."""
+
+    def __init__(self, operand: Operand, optional_batch: bool, framework: Framework) -> None:
+        self.name = operand.name
+        self.forms = [operand]
+        if optional_batch and len(operand.shape) == 3:
+            unbatched = {"shape": operand.shape[1:], "strides": operand.strides[1:]}
+            self.forms.append(operand.model_copy(update=unbatched))
+        self._alignment = operand.alignment
+        self._framework = framework
+        self._accepted: Layout | None = None
+
+    def address(self, array: Array) -> int:
+        # Calls nearly always repeat a layout, and then one comparison stands for the whole check.
+        layout = self._framework.layout(array)
+        if layout != self._accepted:
+            self._check(array)
+            self._accepted = layout
+        address = self._framework.address(array)
+        if address % self._alignment:
+            cause = f"needs an alignment of {self._alignment} bytes, but its address is {address:#x}"
+            raise invalid(self.name, f"{cause}; pass a copy")
+        return address
+
+    def _check(self, array: Array) -> None:
+        device, dtype, shape, strides = self._framework.describe(array)
+        if device != self._framework.device:
+            raise invalid(self.name, f"expected device {self._framework.device}, got {device}")
+        if dtype != DTYPE_NAMES[self.forms[0].dtype]:
+            raise invalid(self.name, f"expected dtype {DTYPE_NAMES[self.forms[0].dtype]}, got {dtype}")
+        form = next((form for form in self.forms if form.shape == shape), None)
+        if form is None:
+            shapes = " or ".join(str(form.shape) for form in self.forms)
+            raise invalid(self.name, f"expected shape {shapes}, got {shape}")
+        axes = zip(shape, strides, form.strides, strict=True)
+        if any(extent > 1 and stride != expected for extent, stride, expected in axes):
+            raise invalid(self.name, f"expected strides {form.strides}, got {strides}")
+
+
+def clashing_distances(operand: Operand, out: Operand) -> range:
+    """The values of `operand`'s address less `out`'s at which the two are sure to share an element.
+
+    Views with gaps may interleave, as two blocks of one matrix do, so only their first elements count.
+    """
+    if operand.count == operand.span and out.count == out.span:
+        return range(1 - operand.span_bytes, out.span_bytes)
+    return range(1)

@@ -1,0 +1,30 @@
+"""The FastAPI application."""
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+
+from hiptune.service.core import Service
+from hiptune.service.errors import documented, handle_errors
+from hiptune.service.openapi import add_problem_schemas
+from hiptune.service.routes import about, jobs, results, tuning
+from hiptune.service.waiting import WaitingRoom
+from hiptune.version import VERSION
+
+
+def create_app(service: Service, room: WaitingRoom) -> FastAPI:
+    app = FastAPI(
+        title="hiptune",
+        summary="Tunes GPU kernels for one exact problem, verifies them, and serves the winners.",
+        version=VERSION,
+        responses=documented({422: "The input is wrong, or nothing serves it."}),
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    handle_errors(app)
+    app.include_router(tuning.router(service, room))  # first, since routes are tried in order
+    app.include_router(results.router(service))
+    app.include_router(jobs.router(service, room))
+    app.include_router(about.router(service))
+    app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
+    add_problem_schemas(app.openapi()["components"]["schemas"])  # FastAPI keeps the schema that it built
+    return app

@@ -1,0 +1,59 @@
+"""The devices and templates that the service knows now, and so which results are stale."""
+
+import time
+from math import inf
+
+from hiptune.db import fleet
+from hiptune.db.database import Database
+from hiptune.kernels import registry
+from hiptune.model.device import DeviceInfo
+from hiptune.model.errors import invalid
+from hiptune.model.job import Job
+from hiptune.model.result import Result
+
+REFRESH_SECONDS = 1.0  # another process on the same database may add a device
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._hashes = {name: template.sha256 for name, template in registry.templates().items()}
+        self._devices: dict[str, DeviceInfo] = {}
+        self._read_at = -inf
+
+    def refresh(self) -> None:
+        with self._database.read() as connection:
+            self._devices = {device.key: device for device in fleet.known_devices(connection)}
+        self._read_at = time.monotonic()
+
+    def devices(self) -> dict[str, DeviceInfo]:
+        if time.monotonic() - self._read_at > REFRESH_SECONDS:
+            self.refresh()
+        return self._devices
+
+    def select(self, name: str | None) -> DeviceInfo:
+        """The one device that a key, a backend or an architecture names. None names the only one."""
+        devices = self.devices()
+        wanted = name and name.lower()
+        matches = [key for key, info in devices.items() if wanted in (None, key, info.backend, info.arch)]
+        if len(matches) == 1:
+            return devices[matches[0]]
+        if name is None:
+            cause = "is required unless the service knows just one device"
+        else:
+            cause = f"{name!r:.60} matches {len(matches) or 'none'} of the devices"
+        raise invalid("device", f"{cause}; the keys are {', '.join(matches or devices) or 'none yet'}")
+
+    def is_stale(self, template: str, template_sha256: str, compiler: str, device: DeviceInfo) -> bool:
+        return self._hashes.get(template) != template_sha256 or device.compiler != compiler
+
+    def marked(self, result: Result) -> Result:
+        """A stored result with `stale` brought up to date."""
+        if result.device.key not in self.devices():
+            self.refresh()
+        device = self._devices[result.device.key]
+        stale = self.is_stale(result.template, result.template_sha256, result.compiler, device)
+        return result.model_copy(update={"stale": stale})
+
+    def marked_job(self, job: Job) -> Job:
+        return job.model_copy(update={"result": job.result and self.marked(job.result)})

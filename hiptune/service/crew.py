@@ -1,0 +1,50 @@
+"""The workers for this machine's devices, as threads of the service's process."""
+
+import secrets
+import threading
+from collections.abc import Sequence
+from typing import Self
+
+from hiptune.db import fleet, jobs
+from hiptune.model.device import DeviceInfo
+from hiptune.model.job import WorkerInfo
+from hiptune.service.core import Service
+from hiptune.service.dispatch import DatabaseDispatcher
+from hiptune.service.worker import Worker
+
+
+class Crew:
+    """Entering makes the devices known; leaving ends every child process and queues unfinished jobs again."""
+
+    def __init__(self, service: Service, devices: Sequence[DeviceInfo]) -> None:
+        self._service = service
+        self._members = [WorkerInfo(id=secrets.token_hex(8), device=device) for device in devices]
+        self._threads: list[threading.Thread] = []
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> Self:
+        with self._service.database.write() as connection:
+            for member in self._members:
+                fleet.announce(connection, member)
+        self._service.catalog.refresh()
+        return self
+
+    def start(self, only: str | None = None) -> None:
+        """Take every job for these devices, or just the one with the id `only`."""
+        service = self._service
+        dispatcher = DatabaseDispatcher(service.database, service.catalog, service.doorbell, only)
+        for ordinal, member in enumerate(self._members):
+            worker = Worker(dispatcher, member, ordinal)
+            thread = threading.Thread(target=worker.run, args=[self._stopping], name="worker", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._service.doorbell.ring()
+        for thread in self._threads:
+            thread.join()
+        with self._service.database.write() as connection:
+            for member in self._members:
+                jobs.release(connection, member.id)
+                fleet.forget(connection, member.id)

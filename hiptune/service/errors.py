@@ -1,0 +1,83 @@
+"""Every failure as `{detail, code, field}`, with its HTTP status."""
+
+import json
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from hiptune.model.errors import HiptuneError, from_complaint
+from hiptune.model.job import Job
+from hiptune.model.record import Record
+
+_STATUS = {
+    "not_found": 404,
+    "not_tuned": 404,
+    "method_not_allowed": 405,
+    "failed": 409,
+    "cancelled": 409,
+    "body_too_large": 413,
+    "media_type": 415,
+    "internal": 500,
+    "no_worker": 503,
+    "storage": 503,
+}  # any other code blames the input: 422
+
+log = logging.getLogger(__name__)
+
+
+class Error(Record):
+    """`detail` is a sentence for people, `code` is for programs, and `field` names the input at fault."""
+
+    detail: str
+    code: str
+    field: str | None
+
+
+class JobError(Error):
+    job: Job
+
+
+def documented(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    """A route's errors, for its OpenAPI entry."""
+    return {status: {"model": Error, "description": meaning} for status, meaning in meanings.items()}
+
+
+def error_response(error: HiptuneError, job: Job | None = None) -> Response:
+    body: dict[str, Any] = {"detail": error.detail, "code": error.code, "field": error.field}
+    if job:
+        body["job"] = job.model_dump(mode="json")
+    # Written as ASCII, because an error may quote input that UTF-8 cannot encode.
+    return Response(json.dumps(body), _STATUS.get(error.code, 422), media_type="application/json")
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(HiptuneError)
+    async def ours(_: Request, error: HiptuneError) -> Response:
+        return error_response(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def parameter(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return error_response(from_complaint(first | {"loc": first["loc"][1:]}))  # less "query" or "path"
+
+    @app.exception_handler(HTTPException)
+    async def routing(request: Request, error: HTTPException) -> Response:
+        detail = f"There is no route {request.method} {request.scope['path']:.60}; /docs lists them."
+        response = error_response(HiptuneError(detail, HTTPStatus(error.status_code).name.lower()))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(OperationalError)
+    async def storage(_: Request, error: OperationalError) -> Response:
+        log.error("The database failed: %s", error.orig)
+        return error_response(HiptuneError(f"The database failed: {error.orig}.", "storage"))
+
+    @app.exception_handler(Exception)
+    async def bug(_: Request, error: Exception) -> Response:
+        return error_response(HiptuneError("The service has a fault; its log has the details.", "internal"))

@@ -1,0 +1,77 @@
+"""`/devices`, `/templates` and `/healthz`."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request
+
+from hiptune.db import fleet
+from hiptune.kernels import registry
+from hiptune.kernels.template import Template
+from hiptune.model.device import DeviceInfo
+from hiptune.model.ops import parse_problem
+from hiptune.model.record import Record
+from hiptune.service import openapi
+from hiptune.service.core import Service
+from hiptune.service.errors import documented
+from hiptune.service.reading import query_fields
+
+
+class DeviceStatus(DeviceInfo):
+    workers: int
+
+
+class Space(Record):
+    """The values that each parameter takes, and how many of their combinations are valid."""
+
+    choices: dict[str, list[int]]
+    configs: int
+
+
+class TemplateInfo(Record):
+    name: str
+    summary: str
+    ops: tuple[str, ...]
+    parameters: dict[str, str]
+    sha256: str
+    space: Space | None
+
+
+class Health(Record):
+    status: Literal["ok"]
+    version: str
+    workers: int
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["service"])
+
+    @routes.get("/devices")
+    def list_devices() -> list[DeviceStatus]:
+        """Every device that has ever had a worker, with its limits and how many workers it has now."""
+        with service.database.read() as connection:
+            devices, live = fleet.known_devices(connection), fleet.live_workers(connection)
+        return [DeviceStatus(**dict(device), workers=live[device.key]) for device in devices]
+
+    @routes.get("/templates", openapi_extra={"parameters": openapi.problem_parameters(required=False)})
+    def list_templates(request: Request) -> list[TemplateInfo]:
+        """Every template or, given a problem as `/best` takes it, those that serve it with their spaces."""
+        fields = query_fields(request.scope["query_string"])
+        if not fields:
+            return [_described(template, None) for template in registry.templates().values()]
+        device = service.catalog.select(fields.pop("device", None))
+        spaces = registry.spaces(parse_problem(fields), device).items()
+        return [_described(each, Space(choices=it.choices(), configs=len(it))) for each, it in spaces]
+
+    @routes.get("/healthz", responses=documented({503: "The database cannot be read."}))
+    def health(request: Request) -> Health:
+        """Succeeds while the database can be read, with or without workers."""
+        with service.database.read() as connection:
+            workers = fleet.live_workers(connection).total()
+        return Health(status="ok", version=request.app.version, workers=workers)
+
+    return routes
+
+
+def _described(template: Template[Any], space: Space | None) -> TemplateInfo:
+    names = TemplateInfo.model_fields.keys() - {"space"}
+    return TemplateInfo(**{name: getattr(template, name) for name in names}, space=space)

@@ -1,0 +1,67 @@
+"""`/results`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import PlainTextResponse
+from pydantic import Field
+
+from hiptune.db import results
+from hiptune.db.paging import Page
+from hiptune.model.dtype import DType
+from hiptune.model.problem import AnyCase
+from hiptune.model.result import Result, Trial
+from hiptune.service.core import Service
+from hiptune.service.errors import documented
+from hiptune.service.routes.parameters import Paging
+
+
+class Filter(Paging):
+    op: Annotated[str | None, AnyCase] = None
+    dtype: DType | None = None
+    template: str | None = None
+    device: str | None = None
+    best: bool = Field(False, description="Only the results that `/best` serves now.")
+
+
+class BinaryResponse(Response):
+    media_type = "application/octet-stream"
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/results", tags=["results"])
+    missing = documented({404: "No result has this id."})
+
+    @routes.get("")
+    def list_results(query: Annotated[Filter, Query()]) -> Page[Result]:
+        """Stored results, newest first, former winners included."""
+        where = query.model_dump(mode="json", include={"op", "dtype", "template"}, exclude_none=True)
+        if query.device:
+            where["device_key"] = service.catalog.select(query.device).key
+        with service.database.read() as connection:
+            page = results.page(connection, where, query.best, query.limit, query.cursor)
+        return Page(items=[service.catalog.marked(result) for result in page.items], next=page.next)
+
+    @routes.get("/{id}", responses=missing)
+    def get_result(id: str) -> Result:
+        """One result. An id names one plan and source for good."""
+        return service.result(id)
+
+    @routes.get("/{id}/source", responses=missing, response_class=PlainTextResponse)
+    def get_source(id: str) -> str:
+        """The result's one self-contained source file."""
+        return service.artifact(service.result(id)).source
+
+    @routes.get("/{id}/binary", responses=missing, response_class=BinaryResponse)
+    def get_binary(id: str) -> Response:
+        """The code object that was verified."""
+        return BinaryResponse(service.artifact(service.result(id)).binary)
+
+    @routes.get("/{id}/trials", responses=missing)
+    def get_trials(id: str) -> list[Trial]:
+        """Every trial of every search that ended in this result, oldest first."""
+        result = service.result(id)
+        with service.database.read() as connection:
+            return results.trials_of(connection, result.id)
+
+    return routes

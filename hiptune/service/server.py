@@ -1,0 +1,41 @@
+"""Serving the application with uvicorn."""
+
+import socket
+
+import uvicorn
+
+from hiptune.model.errors import HiptuneError
+from hiptune.service.app import create_app
+from hiptune.service.core import Service
+from hiptune.service.waiting import WaitingRoom
+
+SHUTDOWN_SECONDS = 5  # for connections that are still sending or receiving
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        self.room = WaitingRoom(service.database)
+        app = create_app(service, self.room)
+        super().__init__(
+            uvicorn.Config(
+                app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            )
+        )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.room.close()  # waiting requests get their 202, and their jobs resume at the next start
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind before anything else starts, so that a taken port is one clear error and port 0 can be shown."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --host or --port."
+        raise HiptuneError(cause, "unavailable") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,63 @@
+"""Requests that wait for jobs. However many there are, they hold no thread and share one query."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from hiptune.db import jobs
+from hiptune.db.database import Database
+
+POLL_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
+
+
+class WaitingRoom:
+    """Watches the database rather than the workers, since another process may be the one to end a job."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[asyncio.Event, str] = {}
+        self._watcher: asyncio.Task[None] | None = None
+        self._closed = False
+
+    @property
+    def occupants(self) -> int:
+        return len(self._waiting)
+
+    async def wait(self, job_id: str, seconds: float) -> None:
+        """Return when the job has ended, the time is up, or the service is stopping."""
+        if self._closed or not seconds:
+            return
+        ended = asyncio.Event()
+        self._waiting[ended] = job_id
+        if self._watcher is None or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch())
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), seconds)
+        finally:
+            del self._waiting[ended]
+
+    def close(self) -> None:
+        self._closed = True
+        for ended in self._waiting:
+            ended.set()
+
+    async def _watch(self) -> None:
+        while waiting := dict(self._waiting):  # copied first: the query may predate a newcomer's job
+            try:
+                unfinished = await asyncio.to_thread(self._unfinished)
+            except SQLAlchemyError:
+                log.exception("The jobs could not be read")
+                unfinished = set()  # each request then reads its own job, and reports what it finds
+            for ended, job_id in waiting.items():
+                if job_id not in unfinished:
+                    ended.set()
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _unfinished(self) -> set[str]:
+        with self._database.read() as connection:
+            return jobs.unfinished_ids(connection)

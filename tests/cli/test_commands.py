@@ -1,0 +1,148 @@
+import json
+import os
+import pty
+import shlex
+import signal
+import socket
+from contextlib import suppress
+
+import pytest
+from typer.testing import CliRunner
+
+from hiptune.cli.commands import app
+from hiptune.cli.problems import read_fields
+from hiptune.kernels import registry
+from hiptune.model.plan import Plan
+from tests.service.running import GEMM, Process
+
+
+@pytest.fixture(autouse=True)
+def db(tmp_path, monkeypatch, no_settings_from_outside):
+    monkeypatch.setenv("HIPTUNE_DB", str(tmp_path / "hiptune.db"))
+    monkeypatch.setenv("HIPTUNE_BACKEND", "cpu")
+    return tmp_path / "hiptune.db"
+
+
+def run(line, status=0):
+    outcome = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert outcome.exit_code == status, outcome.output
+    return outcome
+
+
+def test_tune_and_best_need_no_server(db):
+    assert json.loads(run("best gemm 32x32x32 --json", 1).stdout)["code"] == "not_tuned"
+    assert not db.exists()
+    result = json.loads(run(f"tune gemm 32x32x32 --trials 2 --backend cpu --db {db} --json").stdout)
+    assert (result["verified"], result["search"]["trials"]) == (True, 2)
+    assert json.loads(run("""best '{"op": "gemm", "m": 32, "n": 32, "k": 32}' --json""").stdout) == result
+    text = run("tune gemm --m 32 --n 32 --k 32").stdout
+    assert result["id"] in text
+    assert "gemm m=32 n=32 k=32\n" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "fields"),
+    [
+        ("gemm 2x6x5x4 --trans-a --ldc 8 --alpha -2", {"batch": 2, "trans_a": True, "ldc": 8, "alpha": -2}),
+        ("conv 1x2x6x6,2x1x3x3 --stride 2x1 --bias", {"groups": 2, "stride": [2, 1], "bias": True}),
+        ("im2col 1x2x6,3 --layout nhwc --dtype half", {"filter": [3], "layout": "nhwc", "dtype": "fp16"}),
+        ("transform 2x4", {"batch": 2, "k": 4, "dtype": "fp64"}),
+    ],
+)
+def test_every_op_tunes_on_a_service(server, db, monkeypatch, words, fields):
+    result = json.loads(run(f"tune {words} --trials 1 --url {server.url} --json").stdout)
+    assert fields.items() <= result["problem"].items()
+    monkeypatch.setenv("HIPTUNE_URL", server.url)
+    assert result["id"] in run(f"best {words}").stdout
+    assert "not been tuned" in run(f"best {words} --db {db}", 1).stderr
+
+
+def test_an_option_beats_the_problem_which_beats_the_environment(monkeypatch):
+    monkeypatch.setenv("HIPTUNE_DTYPE", "bf16")
+    monkeypatch.setenv("HIPTUNE_LAYOUT", "nhwc")
+    written = [json.dumps(GEMM | {"dtype": "fp16"})]
+    assert read_fields(["gemm", GEMM["shape"]], {"dtype": None}) == GEMM | {"dtype": "bf16"}
+    assert read_fields(written, {})["dtype"] == "fp16"
+    assert read_fields(written, {"dtype": "fp64"})["dtype"] == "fp64"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune gemm 32x32", "shape: expected MxNxK"),
+        ("tune gemm 32 32 32", "problem: expected JSON, or OP SHAPE"),
+        ("tune matmul 8x8x8", "op: must be one of"),
+        ("tune {op: gemm}", "problem: is not JSON"),
+        ("tune gemm 8x8x8 --pad 1", "pad: unknown field"),
+        ("tune gemm 8x8x8 --trials 0", "budget.trials: "),
+        ("tune gemm 8x8x8 --template none", "templates: "),
+        ("best gemm 8x8x8 --url nowhere", "url: expected an address"),
+        ("best gemm 8x8x8 --url nowhere --db none", "url: give --url or --db"),
+        ("compile gemm 8x8x8 --arch gfx1 --out none", "arch: expected one of"),
+        ("selftest --ordinal 1", "ordinal: must be below 1"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(line, message):
+    outcome = run(line, 2)
+    assert outcome.stderr.startswith(f"Error: {message}")
+    assert (outcome.stdout, outcome.stderr.count("\n")) == ("", 1)
+
+
+def test_a_taken_port_is_one_clear_error():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Cannot listen" in run(f"serve --port {taken.getsockname()[1]}", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arch", "binary"),
+    [
+        pytest.param("gfx942", "kernel.hsaco", marks=pytest.mark.hiprtc),
+        pytest.param("sm_90", "kernel.cubin", marks=pytest.mark.nvrtc),
+    ],
+)
+def test_compile_writes_the_default_with_no_gpu(tmp_path, db, arch, binary):
+    out = tmp_path / "new" / "folder"
+    run(f"compile conv 8x16x14x14,32x16x3x3 --pad 1 --arch {arch} --out {out} --template implicit_gemm")
+    plan = json.loads((out / "plan.json").read_text())
+    assert (plan["match"], plan["verified"], plan["template"]) == ("default", False, "implicit_gemm")
+    for launch in Plan.model_validate(plan).launches:
+        assert launch.kernel in (out / "kernel.hip").read_text()
+        assert launch.kernel.encode() in (out / binary).read_bytes()
+    assert not db.exists()
+
+
+def test_compile_prefers_the_stored_best(server, tmp_path):
+    result = server.tune(GEMM)
+    line = f"compile gemm {GEMM['shape']} --arch {result['device']['arch']} --out {tmp_path} --json"
+    for store in (f"--url {server.url}", f"--db {server.db}"):
+        assert json.loads(run(f"{line} {store}").stdout) == result
+        assert (tmp_path / "kernel.so").read_bytes() == server.http.get(
+            f"/results/{result['id']}/binary"
+        ).content
+
+
+def test_selftest_covers_every_template():
+    checks = [json.loads(line) for line in run("selftest --json").stdout.splitlines()]
+    assert {check["template"] for check in checks} == registry.templates().keys()
+    assert {check["outcome"] for check in checks} == {"ok"}
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_keeps_the_best_so_far_and_leaves_no_child(how):
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with Process("tune", "gemm", "40x48x32", "--seconds", 3600, stderr=terminal, env=environment) as tuning:
+        os.close(terminal)
+        drawn = b""
+        while b"trials, best" not in drawn:  # the progress bar
+            drawn += os.read(screen, 4096)
+        assert len(tuning.family()) > 1
+        os.killpg(tuning.pid, how)
+        with suppress(OSError):  # which is how a terminal ends
+            while more := os.read(screen, 4096):
+                drawn += more
+        assert tuning.wait() == 128 + how
+        assert tuning.family() == []
+    os.close(screen)
+    assert b"Traceback" not in drawn
+    assert not json.loads(run("best gemm 40x48x32 --json").stdout)["search"]["complete"]

@@ -1,0 +1,77 @@
+"""`Client.kernel` with PyTorch on a GPU. Operands are small integers, so every comparison is exact."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hiptune import Client, HiptuneError
+from tests.service.running import Served
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("needs a GPU build of PyTorch")
+    return module
+
+
+@pytest.fixture(scope="module")
+def client(torch, tmp_path_factory):
+    with (
+        Served(tmp_path_factory.mktemp("gpu") / "hiptune.db", "auto") as served,
+        Client(served.url) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def gemm(client):
+    return client.kernel(client.tune({"op": "gemm", "shape": "96x80x64"}, budget={"trials": 2}).problem)
+
+
+@pytest.fixture
+def numbers(torch):
+    torch.manual_seed(0)
+    return lambda *shape: torch.randint(-3, 4, shape, device="cuda").float()
+
+
+def test_a_call_from_any_thread(torch, gemm, numbers):
+    a, b = numbers(96, 64), numbers(64, 80)
+    assert torch.equal(gemm(a, b), a @ b)
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(gemm, a, b).result(), a @ b)
+    with pytest.raises(HiptuneError, match="a: expected device cuda:0, got cpu"):
+        gemm(a.cpu(), b)
+
+
+def test_launches_follow_the_current_stream(torch, gemm, numbers):
+    a, b, late = numbers(96, 64), numbers(64, 80), numbers(96, 64)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)  # on any other stream, the kernel would run before the copy
+        a.copy_(late)
+        product = gemm(a, b)
+    torch.cuda.synchronize()
+    assert torch.equal(product, late @ b)
+
+
+def test_a_graph_replays_a_plan_with_a_workspace_and_an_addend(torch, client, numbers):
+    problem = {"op": "conv", "shape": "2x8x12x12,16x8x3x3", "pad": 1, "beta": 1}
+    client.tune(problem, budget={"trials": 1}, templates=["explicit_gemm"])
+    conv = client.kernel(problem)
+    assert conv.result.workspace_bytes
+    x, w, y = numbers(2, 8, 12, 12), numbers(16, 8, 3, 3), numbers(2, 16, 12, 12)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # with no call before it
+        fresh = conv(x, w, y)
+        conv(x, w, y, out=y)
+    del conv
+    for _ in range(2):
+        x.copy_(numbers(*x.shape))
+        expected = y.cpu() + torch.nn.functional.conv2d(x.cpu(), w.cpu(), padding=1)
+        graph.replay()
+        torch.testing.assert_close(y.cpu(), expected)
+        assert torch.equal(fresh, y)

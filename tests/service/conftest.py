@@ -1,0 +1,1 @@
+from tests.service.running import no_settings_from_outside, server  # noqa: F401
