@@ -108,7 +108,7 @@ class CudaDevice(GpuDevice):
             driver.cuLaunchKernel,
         )
         geometry = (*launch.grid, *launch.block, launch.shared_bytes)
-        config = None if launch.cluster == (1, 1, 1) else _cluster_config(launch)
+        config = _extended_config(launch)
 
         def submit(pointers: int, stream: int) -> Any:
             if config is None:
@@ -138,14 +138,23 @@ class CudaDevice(GpuDevice):
             self.call(driver.cuFuncSetAttribute, function, large_clusters, 1)
 
 
-def _cluster_config(launch: Launch) -> Any:
-    cluster = driver.CUlaunchAttribute()
-    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    size = cluster.value.clusterDim
-    size.x, size.y, size.z = launch.cluster
+def _extended_config(launch: Launch) -> Any:
+    """None for a launch that the plain call can make."""
+    attributes, names = [], driver.CUlaunchAttributeID
+    if launch.cluster != (1, 1, 1):
+        attributes.append(cluster := driver.CUlaunchAttribute())
+        cluster.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        size = cluster.value.clusterDim
+        size.x, size.y, size.z = launch.cluster
+    if launch.early_start:
+        attributes.append(early := driver.CUlaunchAttribute())
+        early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+    if not attributes:
+        return None
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
     config.sharedMemBytes = launch.shared_bytes
-    config.attrs, config.numAttrs = [cluster], 1
+    config.attrs, config.numAttrs = attributes, len(attributes)
     return config

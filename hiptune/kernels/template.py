@@ -2,10 +2,11 @@
 
 import hashlib
 import inspect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar, Generic, Literal, TypeVar
 
@@ -23,6 +24,7 @@ Method = Literal["direct", "winograd2", "winograd4"]
 
 _TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
+_WAITING_KERNEL = re.compile(r"\) *\n?(\w+)\([^{;]*\) \{\n *await_earlier_launches\(\);")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Build:
     workspace_bytes: int = 0
     reach: int = 0  # the largest index or offset that the kernel forms, if that exceeds the operands' spans
     includes: Sequence[str] = field(default=())  # files of include/ that hold further kernels
+    read_only_loads: bool = False  # keep them where the device could start early instead
 
 
 class Template(ABC, Generic[P]):
@@ -73,15 +76,30 @@ class Template(ABC, Generic[P]):
         reach = max(
             build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands)
         )
-        constants = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, **build.constants}
-        source = f"{expand(INCLUDE / 'declarations.hip')}\n{declare(constants)}\n{self._code(build.includes)}"
+        early = device.is_nvidia(90) and not build.read_only_loads
+        constants = {
+            **_problem_constants(problem, reach),
+            "WARP_SIZE": device.warp_size,
+            "EARLY_START": early,
+            **build.constants,
+        }
+        code = self._code(build.includes)
+        # The code itself says which kernels wait, so one that forgets to is never started early.
+        waiting = _waiting_kernels(code) if early else ()
+        launches = (it.model_copy(update={"early_start": it.kernel in waiting}) for it in build.launches)
+        source = f"{expand(INCLUDE / 'declarations.hip')}\n{declare(constants)}\n{code}"
         plan = Plan(
-            operands=problem.operands, launches=tuple(build.launches), workspace_bytes=build.workspace_bytes
+            operands=problem.operands, launches=tuple(launches), workspace_bytes=build.workspace_bytes
         )
         return Program(source=source, plan=plan)
 
     def _code(self, includes: Sequence[str]) -> str:
         return expand(self.file, *(INCLUDE / name for name in includes))
+
+
+@cache
+def _waiting_kernels(code: str) -> frozenset[str]:
+    return frozenset(_WAITING_KERNEL.findall(code))
 
 
 def _problem_constants(problem: Problem, reach: int) -> Constants:

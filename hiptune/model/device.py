@@ -45,6 +45,10 @@ class DeviceInfo(DeviceId):
     fma_per_clock: int  # fp32 multiply-adds of one compute unit
     memory_gbytes_per_s: float
 
+    def is_nvidia(self, least: int) -> bool:
+        """Of this compute capability, as in sm_80, or a later one."""
+        return self.backend == "cuda" and int(self.arch.removeprefix("sm_")) >= least
+
     @property
     def identity(self) -> DeviceId:
         return DeviceId(

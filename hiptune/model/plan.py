@@ -77,11 +77,14 @@ Arg = Annotated[BufferArg | ScalarArg, Field(discriminator="kind")]
 
 
 class Launch(Record):
+    """With `early_start`, the kernel itself waits for the stream's earlier work, so a host may start it sooner."""
+
     kernel: str
     grid: Dim3
     block: Dim3
     cluster: Dim3 = (1, 1, 1)
     shared_bytes: int = 0
+    early_start: bool = False
     args: tuple[Arg, ...]
 
 

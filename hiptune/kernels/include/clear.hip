@@ -5,6 +5,7 @@
 #include "view.hip"
 
 KERNEL(CLEAR_THREADS, 1) clear(T* out) {
+    await_earlier_launches();
     constexpr int VECTOR = CLEARED::VECTOR;
     constexpr Unsigned PER_MATRIX = CLEARED::Columns::EXTENT / VECTOR;
     const Unsigned index = block_index() * CLEAR_THREADS + threadIdx.x, batch = index / PER_MATRIX;

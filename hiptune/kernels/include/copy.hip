@@ -40,7 +40,7 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
         return common_divisor(smaller(Side::VECTOR, WIDTH), Side::ALONG_COLUMNS ? COLUMNS : ROWS);
     }
 
-    static DEVICE void run(Unsigned block, unsigned thread, const T* __restrict__ from, T* __restrict__ to) {
+    static DEVICE void run(Unsigned block, unsigned thread, const T* from, T* to) {
         const Unsigned batch = block / (ROW_TILES * COLUMN_TILES);
         const Unsigned row = block / COLUMN_TILES % ROW_TILES * ROWS, column = block % COLUMN_TILES * COLUMNS;
         if constexpr (From::ALONG_COLUMNS == To::ALONG_COLUMNS) straight(thread, batch, row, column, from, to);

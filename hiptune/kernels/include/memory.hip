@@ -76,14 +76,15 @@ using Bytes = Choose<SIZE == 2, unsigned short, Choose<SIZE == 4, unsigned, Choo
 
 template <class Element> constexpr int WIDEST = 16 / sizeof(Element);
 
-// Gives zeros, and reads nothing, unless `valid`. READ_ONLY goes through NVIDIA's texture cache.
+// Gives zeros, and reads nothing, unless `valid`. READ_ONLY goes through NVIDIA's texture cache, but not
+// after an early start: a compiler may move such a load ahead of the wait for the launch that writes its data.
 template <int N, bool READ_ONLY = false, class Element>
 DEVICE Vector<Element, N> load(const Element* from, bool valid = true) {
     using Raw = Bytes<sizeof(Element) * N>;
     const Raw* source = reinterpret_cast<const Raw*>(from);
     Raw raw = {};
 #if HIPTUNE_NVIDIA
-    if (valid) raw = READ_ONLY ? __ldg(source) : *source;
+    if (valid) raw = READ_ONLY && !EARLY_START ? __ldg(source) : *source;
 #else
     if (valid) raw = *source;
 #endif

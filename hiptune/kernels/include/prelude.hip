@@ -39,6 +39,14 @@ template <int COUNT, int FIRST = 0, class Body> DEVICE void for_each_index(Body&
     }
 }
 
+// A kernel that opens with this call may be launched while the one before it is still ending, which hides most of
+// the gap between them. Constant: EARLY_START.
+DEVICE void await_earlier_launches() {
+#if HIPTUNE_NVIDIA
+    if constexpr (EARLY_START) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // A grid too long for one dimension folds into two, so a kernel must ignore blocks past its last.
 DEVICE Unsigned block_index() { return blockIdx.x + Unsigned(blockIdx.y) * gridDim.x; }
 

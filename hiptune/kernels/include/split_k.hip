@@ -33,5 +33,6 @@ template <class P> struct SplitReduction {
 };
 
 KERNEL(REDUCE_LANES * REDUCE_LAYERS, 1) reduce_splits(const Acc* partials, const T* bias, const T* addend, T* out) {
+    await_earlier_launches();
     run_job<SplitReduction>(PRODUCTS{}, block_index(), partials, Output{bias, addend, out});
 }

@@ -48,9 +48,17 @@ class Builder:
     includes: list[str] = field(default_factory=list)
     workspace: Workspace = field(default_factory=Workspace)
     reach: int = 0
+    read_only_loads: bool = False
 
     def finish(self) -> Build:
-        return Build(self.constants, self.launches, self.workspace.size, self.reach, self.includes)
+        return Build(
+            self.constants,
+            self.launches,
+            self.workspace.size,
+            self.reach,
+            self.includes,
+            self.read_only_loads,
+        )
 
     def clear(self) -> None:
         """Zero a result whose every image is dense."""

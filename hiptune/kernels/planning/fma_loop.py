@@ -54,7 +54,7 @@ class FmaLoop:
     @property
     def _has_async(self) -> bool:
         device = self.device
-        able = device.backend == "cpu" or (device.backend == "cuda" and int(device.arch[3:]) >= 80)
+        able = device.backend == "cpu" or device.is_nvidia(80)
         return able and any(self._copies_directly(view) for p in self.products for view in (p.a, p.b))
 
     def _copies_directly(self, view: View) -> bool:
@@ -260,6 +260,7 @@ class FmaLoop:
             "SHARED_BYTES": shared_bytes,
             "PRODUCTS": instance("List", *aliases),
         }
+        builder.read_only_loads = config["fetch"] == READ_ONLY
         builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
         first = self.products[0]
         result = builder.result_args(first)

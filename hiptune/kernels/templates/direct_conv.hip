@@ -125,6 +125,7 @@ DEVICE void write_patch(const Patch& patch, int channel, const Sums& sums, const
 }
 
 KERNEL(THREADS, RESIDENT) direct_conv(const T* x, const T* w, const T* bias, const T* addend, T* out) {
+    await_earlier_launches();
     // Neighbouring threads follow the output's contiguous axis.
     const unsigned thread = thread_index<BX, BY>();
     const unsigned seat = CHANNELS_LAST ? thread / BY : thread % BX, slice = CHANNELS_LAST ? thread % BY : thread / BX;

@@ -5,5 +5,6 @@
 
 KERNEL(THREADS, RESIDENT)
 explicit_gemm(const T* a, const T* b, const T* bias, const T* addend, T* out, Acc* partials) {
+    await_earlier_launches();
     run_job<FmaLoop>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out}, partials);
 }

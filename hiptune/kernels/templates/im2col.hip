@@ -6,5 +6,6 @@
 template <class C> using WindowCopy = TileCopy<C, TILE_M, TILE_N, BX * BY, VECTOR, BX>;
 
 KERNEL(BX * BY, 1) im2col(const T* x, T* out) {
+    await_earlier_launches();
     run_job<WindowCopy>(COPIES{}, block_index(), thread_index<BX, BY>(), x, out);
 }

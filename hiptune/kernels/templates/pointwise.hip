@@ -101,5 +101,6 @@ template <class P> struct Pointwise {
 };
 
 KERNEL(BX * BY, RESIDENT) pointwise(const T* a, const T* b, const T* bias, const T* addend, T* out) {
+    await_earlier_launches();
     run_job<Pointwise>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out});
 }

@@ -132,7 +132,8 @@ template <int STEP, class Body> DEVICE void for_each_stack(Body&& body) {
         body(Index(plane) * (K * K), unsigned(ALL % STEP ? smaller(Unsigned(STEP), ALL - plane) : STEP) * K);
 }
 
-KERNEL(THREADS, RESIDENT) tensor_transform(const T* __restrict__ t, const T* c, T* __restrict__ out) {
+KERNEL(THREADS, RESIDENT) tensor_transform(const T* t, const T* c, T* out) {
+    await_earlier_launches();
     if constexpr (!FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     Acc* const stack = shared_memory<Acc>() + Engine::SHARED;
@@ -146,7 +147,8 @@ KERNEL(THREADS, RESIDENT) tensor_transform(const T* __restrict__ t, const T* c, 
     });
 }
 
-KERNEL(THREADS, RESIDENT) transform_planes(const T* __restrict__ t, const T* c, Acc* __restrict__ workspace) {
+KERNEL(THREADS, RESIDENT) transform_planes(const T* t, const T* c, Acc* workspace) {
+    await_earlier_launches();
     if constexpr (FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     Acc* const stack = shared_memory<Acc>() + Engine::SHARED;
@@ -158,7 +160,8 @@ KERNEL(THREADS, RESIDENT) transform_planes(const T* __restrict__ t, const T* c, 
     });
 }
 
-KERNEL(THREADS, RESIDENT) transform_across(const Acc* __restrict__ workspace, const T* c, T* __restrict__ out) {
+KERNEL(THREADS, RESIDENT) transform_across(const Acc* workspace, const T* c, T* out) {
+    await_earlier_launches();
     if constexpr (FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     for_each_stack<K>([&](Index offset, unsigned count) {

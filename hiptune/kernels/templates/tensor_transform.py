@@ -85,7 +85,7 @@ class _Batch:
         device = self.device
         if device.warp_size == 64:
             return device.backend == "cpu" or device.arch in ("gfx90a", "gfx942", "gfx950")
-        nvidia = device.backend == "cpu" or (device.backend == "cuda" and int(device.arch[3:]) >= 80)
+        nvidia = device.backend == "cpu" or device.is_nvidia(80)
         return nvidia and self.problem.dtype is DType.FP64
 
     def table(self) -> Table:

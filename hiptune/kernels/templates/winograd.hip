@@ -109,6 +109,7 @@ template <Unsigned CHANNELS> struct Site {
 
 // The filters' planes lie as [group][c][k]. Their blocks come first in the grid.
 KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windows, T* filters) {
+    await_earlier_launches();
     constexpr Unsigned FILTER_THREADS = round_up(FILTERS, TRANSFORM_THREADS);
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;
     if (index < FILTERS) {
@@ -130,10 +131,12 @@ KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windo
 }
 
 KERNEL(THREADS, RESIDENT) winograd(const T* a, const T* b, const T* bias, const T* addend, T* out, Acc* partials) {
+    await_earlier_launches();
     run_job<FmaLoop>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out}, partials);
 }
 
 KERNEL(TRANSFORM_THREADS, 1) winograd_finish(const T* products, const T* bias, const T* addend, T* out) {
+    await_earlier_launches();
     constexpr long long PLANE = Site<OUT_CHANNELS>::PLANE;
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;
     const Site<OUT_CHANNELS> site(index);
