@@ -11,6 +11,9 @@ from hiptune.model.problem import Problem
 
 FOLDER = Path(__file__).parent
 EXTRA = "extra"  # the class of rows that count in no mean
+TF32 = "conv-tf32"
+# As in vendor-h100.csv. TF32 is taken to run at half the measured rate of the half types.
+_H100_BYTES_PER_US, _H100_TF32_FLOPS_PER_US, _SHORTEST_US = 3.02e6, 395e6, 1.5
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,19 @@ def suite(only: Sequence[str] = ()) -> list[Row]:
             rows.append(
                 Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), floors[name])
             )
+    twins = (row for row in list(rows) if row.kind == "conv-fp32")
+    rows += map(_tf32_twin, twins)
     if unknown := set(only) - {word for row in rows for word in (row.name, row.kind)}:
         raise ValueError(f"no row or class is called {', '.join(sorted(unknown))}")
     return [row for row in rows if not only or row.name in only or row.kind in only]
+
+
+def _tf32_twin(row: Row) -> Row:
+    problem = parse_problem(row.problem.model_dump() | {"dtype": "tf32"})
+    floor_us = max(
+        problem.traffic_bytes / _H100_BYTES_PER_US, problem.flops / _H100_TF32_FLOPS_PER_US, _SHORTEST_US
+    )
+    return Row(f"{row.name.removesuffix('-fp32')}-tf32", TF32, problem, floor_us)
 
 
 def hard_shapes() -> list[tuple[str, Problem]]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 from hiptune.model.ops import parse_problem
@@ -32,8 +33,8 @@ def epilogue(random):
     }
 
 
-def gemm(random):
-    m, n, k = extent(random, 90), extent(random, 90), extent(random, random.choice([12, 70, 400]))
+def gemm(random, side=90, **fixed):
+    m, n, k = extent(random, side), extent(random, side), extent(random, random.choice([12, 70, 400]))
     fields = {
         "op": "gemm",
         "dtype": random.choice(DTYPES),
@@ -42,7 +43,8 @@ def gemm(random):
         "k": k,
         "batch": random.choice([1, 1, 3]),
     }
-    fields |= {"trans_a": random.random() < 0.5, "trans_b": random.random() < 0.5}
+    fields |= {"trans_a": random.random() < 0.5, "trans_b": random.random() < 0.5} | fixed
+    m, n, k = (fields[name] for name in "mnk")
     stored = {
         "a": (k, m) if fields["trans_a"] else (m, k),
         "b": (n, k) if fields["trans_b"] else (k, n),
@@ -131,6 +133,36 @@ def winograd_conv(random):
     return sliding_conv(random, **fields, dtype="fp32", least_channels=8)
 
 
+def matrix_dtype(random):
+    return random.choice(["fp16", "fp16", "bf16", "tf32", "tf32", "fp32", "fp64"])
+
+
+def matrix_gemm(random):
+    """Half are aligned throughout, and need no packing."""
+    aligned = {name: 8 * random.randint(1, 40) for name in "mnk"} if random.random() < 0.5 else {}
+    return gemm(random, 200, dtype=matrix_dtype(random), **aligned)
+
+
+def matrix_conv(random, direction):
+    """Half have channels that the copy engine can take as they are."""
+    fields = {"dtype": matrix_dtype(random)}
+    if random.random() < 0.5:
+        groups = random.choice([1, 1, 2])
+        fields |= {"groups": groups} | {name: groups * random.choice([16, 32, 48, 64]) for name in "ck"}
+    return conv(random, direction, **fields)
+
+
+def skinny_gemm(random):
+    extents = {"m": extent(random, random.choice([8, 64])), "k": 8 * random.randint(1, 150)}
+    return gemm(random, dtype=matrix_dtype(random), trans_a=False, trans_b=True, **extents)
+
+
+def patch_conv(random):
+    groups = random.choice([1, 1, 3, 8])
+    channels = {"groups": groups, "c": groups * extent(random, 9), "k": groups * extent(random, 70 // groups)}
+    return sliding_conv(random, dtype=matrix_dtype(random), **channels)
+
+
 def im2col(random):
     groups = random.choice([1, 1, 2, 4])
     return with_batch_strides(
@@ -160,3 +192,14 @@ FAMILIES = {
     "im2col": ("im2col", im2col),
     "transform": ("tensor_transform", transform),
 }
+_MATRIX_PROBLEMS = {
+    "gemm": matrix_gemm,
+    **{
+        name: partial(matrix_conv, direction=name) for name in ("forward", "backward_data", "backward_weight")
+    },
+}
+MATRIX_FAMILIES = {f"mma-{name}": ("warp_mma", draw) for name, draw in _MATRIX_PROBLEMS.items()} | {
+    "skinny": ("skinny_gemm", skinny_gemm),
+    "patch": ("patch_conv", patch_conv),
+}
+HOPPER_FAMILIES = {f"wgmma-{name}": ("hopper_wgmma", draw) for name, draw in _MATRIX_PROBLEMS.items()}

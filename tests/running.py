@@ -8,10 +8,13 @@ import pytest
 
 from hiptune.devices.backends import discover, open_device
 from hiptune.devices.compile_pool import CompilePool
+from tests.kernels.hopper_double import HopperDouble
 from tests.oracle import TYPES
 
-# Each is a backend, the order in which the CPU backend runs a block's threads, and its warp size.
-FORWARD, REVERSE, GPU = ("cpu", "forward", 32), ("cpu", "reverse", 64), ("auto", "", 0)
+# Each is a backend and, for the CPU, the order in which it runs a block's threads, its warp size, and the family
+# of matrix instructions that it emulates.
+FORWARD, REVERSE = ("cpu", "forward", 32, "mma"), ("cpu", "reverse", 64, "mfma_tf32")
+GPU, HOPPER_DOUBLE = ("auto",), ("double",)
 MACHINES = [
     pytest.param(FORWARD, id="forward32"),
     pytest.param(REVERSE, id="reverse64"),
@@ -21,12 +24,13 @@ MACHINES = [
 
 @cache
 def device_for(machine):
-    backend, order, warp_size = machine
-    if backend == "auto":
+    if machine == GPU:
         return open_device(discover()[0].backend)
+    if machine == HOPPER_DOUBLE:
+        return HopperDouble()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HIPTUNE_CPU_FIBER_ORDER", order)
-        patch.setenv("HIPTUNE_CPU_WARP_SIZE", str(warp_size))
+        for name, value in zip(("FIBER_ORDER", "WARP_SIZE", "MATRIX"), machine[1:], strict=True):
+            patch.setenv(f"HIPTUNE_CPU_{name}", str(value))
         return open_device("cpu")
 
 
@@ -37,6 +41,12 @@ def _pool(backend, target):
 
 def compiled(info, source):
     return _pool(info.backend, info.target).submit(source).result()
+
+
+def _load(device, source):
+    if isinstance(device, HopperDouble):
+        return device.load_source(source)
+    return device.load(compiled(device.info, source))
 
 
 def strided(memory, operand):
@@ -67,7 +77,7 @@ def run(device, program, draw, in_place=False):
             device.upload(address, memories[name].tobytes())
         if in_place:
             addresses["out"] = addresses["addend"]
-        module = owner.enter_context(closing(device.load(compiled(device.info, program.source))))
+        module = owner.enter_context(closing(_load(device, program.source)))
         for launch in program.plan.launches:
             module.launcher(launch)(addresses, device.stream)
         result = np.frombuffer(

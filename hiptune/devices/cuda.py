@@ -1,19 +1,21 @@
 """NVIDIA GPUs, through the driver API. The primary context is the one that PyTorch uses too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 from cuda.bindings import driver
 
-from hiptune.devices import targets
+from hiptune.devices import targets, tensor_map
 from hiptune.devices.base import Device, DeviceError
 from hiptune.devices.gpu import Api, Enqueue, GpuDevice
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import Launch
+from hiptune.model.plan import Launch, TensorMapArg
 
 _PORTABLE_CLUSTER_BLOCKS = 8
+_REMEMBERED_MAPS = 64  # for each argument; an allocator hands out the same few addresses again and again
 
 
 def _explain(status: Any) -> str:
@@ -126,6 +128,16 @@ class CudaDevice(GpuDevice):
                 raise DeviceError(f"cannot launch {launch.kernel}: {_explain(status)}")
 
         return enqueue
+
+    def tensor_maps(self, arg: TensorMapArg) -> Callable[[int], int]:
+        encode = tensor_map.encoder(arg)
+
+        @lru_cache(maxsize=_REMEMBERED_MAPS)
+        def remembered(address: int) -> tensor_map.Encoded:
+            with self.current():
+                return encode(address)
+
+        return lambda address: remembered(address).address
 
     def _opt_in(self, function: Any, launch: Launch) -> None:
         attributes = driver.CUfunction_attribute

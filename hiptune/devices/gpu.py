@@ -14,7 +14,7 @@ from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
 from hiptune.devices.cache import cached
 from hiptune.devices.limits import check_launch
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import BufferArg, Launch, ScalarArg
+from hiptune.model.plan import BufferArg, Launch, ScalarArg, TensorMapArg
 
 Call = Callable[..., tuple[Any, ...]]  # gives a status, where 0 is success, and then its results
 Enqueue = Callable[[int, int], None]  # takes the address of a kernel's argument pointers, and a stream
@@ -92,6 +92,10 @@ class GpuDevice(Device):
     @abstractmethod
     def prepare(self, function: Any, launch: Launch) -> Enqueue:
         """What it gives is the client's hot path. Its calls never overlap."""
+
+    def tensor_maps(self, arg: TensorMapArg) -> Callable[[int], int]:
+        """Turns a tensor's address into the host address of its map, which stays valid until the next call."""
+        raise DeviceError(f"the {self.info.backend} backend has no tensor maps")
 
     def call(self, function: Call, *args: object) -> Any:
         with self.current():
@@ -181,14 +185,21 @@ class GpuModule(Module):
             words[slot] = arg.value if isinstance(arg, ScalarArg) else 0
             words[count + slot] = ctypes.addressof(words) + 8 * slot
         pointers = ctypes.addressof(words) + 8 * count if count else 0
-        args = enumerate(launch.args)
+        args = list(enumerate(launch.args))
         buffers = [(slot, arg.name, arg.offset) for slot, arg in args if isinstance(arg, BufferArg)]
+        maps = [
+            (count + slot, arg.name, arg.offset, device.tensor_maps(arg))
+            for slot, arg in args
+            if isinstance(arg, TensorMapArg)
+        ]
         turn = threading.Lock()  # the driver reads `words` with the GIL released
 
         def run(addresses: Mapping[str, int], stream: int) -> None:
             with turn:
                 for slot, name, offset in buffers:
                     words[slot] = addresses[name] + offset
+                for slot, name, offset, encoded in maps:
+                    words[slot] = encoded(addresses[name] + offset)
                 enqueue(pointers, stream)
 
         return run

@@ -70,6 +70,7 @@ def _describe(ordinal: int) -> DeviceInfo:
         "name": properties.name.strip() or "AMD GPU",  # empty where the driver's table lacks the card
         "compute_units": properties.multiProcessorCount,
         "warp_size": properties.warpSize,
+        "matrix": typical.matrix if arch in targets.ARCHITECTURES else targets.likely_matrix(arch),
         "max_threads_per_block": properties.maxThreadsPerBlock,
         "max_threads_per_unit": properties.maxThreadsPerMultiProcessor,
         "shared_bytes_per_block": properties.sharedMemPerBlock,

@@ -21,6 +21,8 @@ def _fault(launch: Launch, info: DeviceInfo) -> str | None:
         return f"it needs {launch.shared_bytes} bytes of shared memory, of {info.shared_bytes_per_block}"
     if launch.cluster != (1, 1, 1) and info.backend != "cuda":
         return f"the {info.backend} backend has no clusters"
+    if info.backend != "cuda" and any(arg.kind == "tensor_map" for arg in launch.args):
+        return f"the {info.backend} backend has no tensor maps"
     axes = zip(launch.grid, launch.block, launch.cluster, info.max_grid, strict=True)
     for blocks, threads, cluster, most in axes:
         if blocks > most or blocks * threads > info.max_grid_threads:

@@ -3,7 +3,7 @@
 The figures are nominal. For a real device, those that its driver reports replace them.
 """
 
-from hiptune.model.device import DeviceInfo
+from hiptune.model.device import DeviceInfo, MatrixFamily
 from hiptune.model.errors import invalid
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -24,6 +24,12 @@ _AMD = {
     "gfx1151": ("AMD Radeon 8060S", 20, 2900, 256, 32, 256, 32, 196608, 128),
     "gfx1200": ("AMD Radeon RX 9060 XT", 16, 3130, 256, 16, 320, 32, 196608, 128),
     "gfx1201": ("AMD Radeon RX 9070 XT", 32, 2970, 256, 16, 640, 64, 196608, 128),
+}
+_AMD_MATRIX: dict[str, MatrixFamily] = {
+    **dict.fromkeys(("gfx90a", "gfx950"), "mfma"),
+    "gfx942": "mfma_tf32",
+    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1102", "gfx1151"), "wmma11"),
+    **dict.fromkeys(("gfx1200", "gfx1201"), "wmma12"),
 }
 _NVIDIA = {
     # arch: name, units, MHz, FMA per clock, memory GiB, GB/s, cache MiB, unit's threads and shared KiB
@@ -53,6 +59,11 @@ def nvidia_target(arch: str) -> str:
     return "sm_90a" if arch == "sm_90" else arch
 
 
+def likely_matrix(arch: str) -> MatrixFamily:
+    """For an AMD architecture that is not listed. All of an RDNA generation have its instructions."""
+    return "wmma11" if arch.startswith("gfx11") else "wmma12" if arch.startswith("gfx120") else "none"
+
+
 def _amd(arch: str, target: str) -> DeviceInfo:
     name, units, clock_mhz, fma, memory_gib, gbytes_per_s, cache_mib, registers, lds_kib = _AMD[arch]
     rdna = not arch.startswith("gfx9")
@@ -64,6 +75,7 @@ def _amd(arch: str, target: str) -> DeviceInfo:
         target=target,
         compiler="",
         warp_size=32 if rdna else 64,
+        matrix=_AMD_MATRIX.get(arch, "none"),
         max_threads_per_block=1024,
         max_threads_per_unit=2048,
         registers_per_unit=registers,
@@ -90,6 +102,7 @@ def _nvidia(arch: str) -> DeviceInfo:
         target=nvidia_target(arch),
         compiler="",
         warp_size=32,
+        matrix="none" if arch == "sm_75" else "mma",
         max_threads_per_block=1024,
         max_threads_per_unit=threads,
         registers_per_unit=65536,

@@ -24,7 +24,15 @@ class Expression:
     text: str
 
 
-Constants = Mapping[str, bool | int | float | Alias | Expression]
+@dataclass(frozen=True)
+class Macro:
+    """A number that the preprocessor can put into an instruction's text."""
+
+    value: int
+
+
+Constant = bool | int | float | Alias | Expression | Macro
+Constants = Mapping[str, Constant]
 
 
 def instance(name: str, *arguments: object) -> Alias:
@@ -37,7 +45,9 @@ def declare(constants: Constants) -> str:
     return "".join(f"{_declaration(name, value)}\n" for name, value in constants.items())
 
 
-def _declaration(name: str, value: bool | int | float | Alias | Expression) -> str:
+def _declaration(name: str, value: Constant) -> str:
+    if isinstance(value, Macro):
+        return f"#define {name} {value.value}"
     if isinstance(value, Alias):
         return f"using {name} = {value.text};"
     if isinstance(value, Expression):

@@ -16,7 +16,7 @@ class Table:
     """Configs under construction. Each column reads as an attribute: `table.bx * table.by`."""
 
     def __init__(self, columns: Mapping[str, Column] | None = None) -> None:
-        self.columns = dict(columns or {})
+        self._columns = dict(columns or {})
 
     @classmethod
     def of(cls, config: Config) -> "Table":
@@ -24,39 +24,39 @@ class Table:
 
     def __getattr__(self, name: str) -> Column:
         try:
-            return self.columns[name]
+            return self._columns[name]
         except KeyError:
             raise AttributeError(name) from None
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values()))) if self.columns else 1
+        return len(next(iter(self._columns.values()))) if self._columns else 1
 
     def vary(self, **choices: Iterable[int]) -> "Table":
         """Cross every row with every choice of each new column."""
         table = self
         for name, options in choices.items():
             values = np.array(sorted(set(options)), dtype=np.int64)
-            repeated = {old: np.repeat(column, len(values)) for old, column in table.columns.items()}
+            repeated = {old: np.repeat(column, len(values)) for old, column in table._columns.items()}
             table = Table(repeated | {name: np.tile(values, len(table))})
         return table
 
     def derive(self, **columns: Column) -> "Table":
-        return Table(self.columns | columns)
+        return Table(self._columns | columns)
 
     @classmethod
     def joined(cls, tables: Sequence["Table"]) -> "Table":
         return cls(
-            {name: np.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns}
+            {name: np.concatenate([table._columns[name] for table in tables]) for name in tables[0]._columns}
         )
 
     def keep(self, rows: Column) -> "Table":
         """The rows that a mask or a list of indices selects."""
-        return Table({name: column[rows] for name, column in self.columns.items()})
+        return Table({name: column[rows] for name, column in self._columns.items()})
 
     def distinct(self, names: Iterable[str]) -> "Table":
         digest = np.zeros(len(self), dtype=np.uint64)
         for name in names:
-            digest = (digest + self.columns[name].astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            digest = (digest + self._columns[name].astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             digest ^= digest >> np.uint64(29)
         return self.keep(np.sort(np.unique(digest, return_index=True)[1]))
 
@@ -71,7 +71,7 @@ class Table:
     ) -> "Space":
         names = tuple(parameters)
         order = np.argsort(estimate_us, kind="stable")
-        values = np.stack([self.columns[name] for name in names], axis=1)
+        values = np.stack([self._columns[name] for name in names], axis=1)
         return Space(names, values[order], estimate_us[order], np.column_stack([values, *traits])[order])
 
 
@@ -86,6 +86,10 @@ class Space:
     values: Column
     estimate_us: Column
     traits: Column
+
+    @classmethod
+    def empty(cls, parameters: Iterable[str]) -> "Space":
+        return cls(tuple(parameters), *[np.empty(0)] * 3)
 
     def __len__(self) -> int:
         return len(self.values)

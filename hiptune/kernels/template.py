@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from hiptune.model.problem import Epilogue, Problem
 P = TypeVar("P", bound=Problem)
 
 # How a kernel forms its sums. The verifier owns the error bound of each method.
-Method = Literal["direct", "winograd2", "winograd4"]
+Method = Literal["direct", "matrix", "winograd2", "winograd4"]
 
 _TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
@@ -45,7 +45,7 @@ class Template(ABC, Generic[P]):
     name: ClassVar[str]
     summary: ClassVar[str]
     ops: ClassVar[tuple[str, ...]]
-    parameters: ClassVar[dict[str, str]]  # each one's meaning
+    parameters: ClassVar[Mapping[str, str]]  # each one's meaning
     optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` may name
 
     def serves(self, problem: P, device: DeviceInfo) -> bool:

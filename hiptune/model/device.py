@@ -9,6 +9,7 @@ from hiptune.model.plan import Dim3
 from hiptune.model.record import Record
 
 Backend = Literal["hip", "cuda", "cpu"]
+MatrixFamily = Literal["none", "mma", "mfma", "mfma_tf32", "wmma11", "wmma12"]
 
 
 class DeviceId(Record):
@@ -32,6 +33,7 @@ class DeviceInfo(DeviceId):
     target: str  # what the compiler is told: sm_90a, gfx942:sramecc+:xnack-
     compiler: str  # its name and version; empty where none was asked
     warp_size: int
+    matrix: MatrixFamily  # its warp-level matrix instructions
     max_threads_per_block: int
     max_threads_per_unit: int
     registers_per_unit: int  # 32-bit

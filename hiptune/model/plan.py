@@ -73,7 +73,33 @@ class ScalarArg(Record):
     value: int
 
 
-Arg = Annotated[BufferArg | ScalarArg, Field(discriminator="kind")]
+class Im2colWalk(Record):
+    """`pixelBoxLowerCorner`, `pixelBoxUpperCorner` and the spatial `elementStrides`, the innermost first."""
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    stride: tuple[int, ...]
+
+
+class TensorMapArg(Record):
+    """A `CUtensorMap`, passed by value, of the tensor that starts `offset` bytes into a buffer.
+
+    `extents` start with the contiguous one, and `strides` are the bytes of the others. With `im2col`, `box` is
+    the channels per pixel and the pixels per column. Nothing is interleaved, and what lies outside reads as zero.
+    """
+
+    kind: Literal["tensor_map"] = "tensor_map"
+    name: str
+    offset: int = 0
+    dtype: DType
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    im2col: Im2colWalk | None = None
+
+
+Arg = Annotated[BufferArg | ScalarArg | TensorMapArg, Field(discriminator="kind")]
 
 
 class Launch(Record):

@@ -13,6 +13,10 @@ from hiptune.model.dtype import DType
 
 # Winograd's transforms add and subtract values that are several times larger than the result.
 _WINOGRAD_GROWTH = {"winograd2": 1.5, "winograd4": 12.0}
+# Units for narrow types cut a running sum off instead of rounding it, so their errors add up in one direction: up to
+# two roundoffs of the sum, which may be six times its expected size, for each instruction of 8 or more terms.
+_TRUNCATION = 2 * 6 / 8
+_TF32 = 2.0**-8  # a term errs by up to 2**-10, and the sum by 3e-4 on average
 _SQUARED_FLOAT = 1 / 3  # the mean square of a uniform number between -1 and 1
 
 
@@ -45,7 +49,10 @@ def mean_square(magnitude: int) -> float:
 
 def tolerance(dtype: DType, method: Method, terms: int, integers: bool) -> Tolerance:
     relative = roundoff(dtype) * (8 + 8 * sqrt(terms))
-    if method == "direct":
+    if method == "matrix":
+        relative += roundoff(dtype) * terms * _TRUNCATION * (dtype.size == 2 or dtype is DType.TF32)
+        relative += _TF32 * (dtype is DType.TF32)
+    if method in ("direct", "matrix"):
         return Tolerance(0.0 if integers else relative)
     square = mean_square(largest_integer(dtype, terms)) if integers else _SQUARED_FLOAT
     return Tolerance(_WINOGRAD_GROWTH[method] * relative, square * sqrt(terms))

@@ -9,32 +9,60 @@ import pytest
 from hiptune.kernels import registry
 from hiptune.tuner.limits import violation
 from tests import oracle
-from tests.problems import FAMILIES
-from tests.running import MACHINES, device_for, poisoned, run, strided
+from tests.problems import FAMILIES, HOPPER_FAMILIES, MATRIX_FAMILIES
+from tests.running import GPU, HOPPER_DOUBLE, MACHINES, device_for, poisoned, run, strided
 
-EXAMPLES = int(os.environ.get("HIPTUNE_TEST_EXAMPLES", "12"))
-ROUNDING = {"fp64": 2.0**-52, "fp32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
-
-
-def served_problem(family, random, info):
-    name, draw = FAMILIES[family]
-    template = registry.templates()[name]
-    return template, next(p for p in iter(lambda: draw(random), None) if template.serves(p, info))
+EXAMPLES = int(os.environ.get("HIPTUNE_TEST_EXAMPLES", "8"))
+ROUNDING = {"fp64": 2.0**-52, "fp32": 2.0**-23, "tf32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
+RDNA = [
+    pytest.param(("cpu", "reverse", 32, "wmma11"), id="gfx11"),
+    pytest.param(("cpu", "forward", 32, "wmma12"), id="gfx12"),
+]
+HOPPERS = [
+    pytest.param(HOPPER_DOUBLE, id="double"),
+    pytest.param(GPU, id="gpu", marks=pytest.mark.gpu("cuda")),
+]
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES))
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("machine", MACHINES)
-def test_a_random_config_agrees_with_numpy(machine, family, seed):
-    device, random = device_for(machine), Random(f"{family} {seed}")
-    template, problem = served_problem(family, random, device.info)
-    space = template.space(problem, device.info)
+def test_multiply_add_templates(machine, family, seed):
+    check_a_random_config(device_for(machine), *FAMILIES[family], f"{family} {seed}")
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+@pytest.mark.parametrize("family", MATRIX_FAMILIES)
+@pytest.mark.parametrize("machine", MACHINES + RDNA)
+def test_matrix_templates(machine, family, seed):
+    device = device_for(machine)
+    if device.info.matrix == "none":
+        pytest.skip("needs matrix instructions")
+    check_a_random_config(device, *MATRIX_FAMILIES[family], f"{family} {device.info.matrix} {seed}")
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+@pytest.mark.parametrize("family", HOPPER_FAMILIES)
+@pytest.mark.parametrize("machine", HOPPERS)
+def test_the_hopper_template(machine, family, seed):
+    device = device_for(machine)
+    if device.info.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    check_a_random_config(device, *HOPPER_FAMILIES[family], f"{family} {seed}")
+
+
+def check_a_random_config(device, name, draw, seed):
+    template, random = registry.templates()[name], Random(seed)
+    served = (
+        problem for problem in (draw(random) for _ in range(200)) if template.serves(problem, device.info)
+    )
+    problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
     config = space.config(random.randrange(len(space)))
     print(problem.model_dump_json(), config)
     program = template.program(problem, device.info, config)
     assert violation(program.plan, device.info) is None
 
-    numbers = np.random.default_rng(seed)
+    numbers = np.random.default_rng(random.getrandbits(32))
     in_place = getattr(problem, "beta", 0) != 0 and random.random() < 0.5
     inputs, memory = run(device, program, lambda shape: numbers.choice([-2, -1, 1, 2], shape), in_place)
 

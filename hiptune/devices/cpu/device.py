@@ -104,7 +104,7 @@ class CpuModule(Module):
 
         def run(addresses: Mapping[str, int], stream: int) -> None:
             args = (
-                addresses[arg.name] + arg.offset if arg.kind == "buffer" else arg.value for arg in launch.args
+                arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in launch.args
             )
             device.run(Grid(kernel, tuple(args), *geometry))
 

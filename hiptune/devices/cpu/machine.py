@@ -4,11 +4,12 @@ import os
 import platform
 import re
 from pathlib import Path
+from typing import cast
 
 from hiptune.devices.base import DeviceError
 from hiptune.devices.host import usable_cores
 from hiptune.devices.targets import KIB, MAX_GRID, MIB
-from hiptune.model.device import DeviceInfo
+from hiptune.model.device import DeviceInfo, MatrixFamily
 from hiptune.model.errors import invalid
 
 # Naming the instruction set, where `-march=native` would not, keeps a shared cache safe across machines.
@@ -17,6 +18,7 @@ _X86_LEVELS = {
     "x86-64-v3": ({"avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}, 8),
     "x86-64": (set(), 4),
 }
+_MATRIX_FAMILIES = {"32": ("mma", "wmma11", "wmma12"), "64": ("mfma", "mfma_tf32")}
 
 
 def setting(variable: str, *choices: str) -> str:
@@ -48,6 +50,7 @@ def describe() -> DeviceInfo:
         target=f"{instructions}:warp{warp_size}",
         compiler="",
         warp_size=int(warp_size),
+        matrix=cast(MatrixFamily, setting("HIPTUNE_CPU_MATRIX", "none", *_MATRIX_FAMILIES[warp_size])),
         max_threads_per_block=1024,
         max_threads_per_unit=2048,
         registers_per_unit=65536,

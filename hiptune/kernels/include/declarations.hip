@@ -12,8 +12,18 @@ template <long long ORIGIN, int START_D = 0, int START_H = 0, int START_W = 0, i
 struct Frame;
 template <class Batch, class Rows, class Columns, class Frame, bool ALONG_COLUMNS, int VECTOR> struct View;
 
-// Defined in product.hip and copy.hip.
+// Defined in matrix.hip and boxes.hip.
+template <class In> struct Mma;
+template <class In, int K> struct Mfma;
+template <class In> struct Wmma11;
+template <class In> struct Wmma12;
+template <long long EXTENT, int SLOT, int STEP, int START> struct Coordinate;
+template <int RANK, bool IM2COL, int HEIGHT, int WIDTH, class Batch, class Lines, class Across> struct Boxes;
+
+// Defined in product.hip, copy.hip, repack.hip and wgmma_loop.hip.
 template <class A, class B, class C, class Bias, int SPLITS, long long PARTIALS> struct Product;
 template <class From, class To> struct Copy;
+template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS> struct Repack;
+template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct;
 
 enum Activation { NONE, RELU, RELU6, SILU, GELU, GELU_TANH };

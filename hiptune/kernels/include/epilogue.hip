@@ -26,16 +26,21 @@ struct Output {
     DEVICE Output moved(Index offset) const { return {bias, pinned(addend + offset), pinned(out + offset)}; }
 
     // Finishes N sums that lie side by side at `offset`. Their channels are CHANNEL_STEP (0 or 1) apart.
-    template <int CHANNEL_STEP, int N> DEVICE void finish(Index offset, Index channel, Vector<Acc, N> sums) const {
+    template <int CHANNEL_STEP, int N> DEVICE void finish(Index offset, Index channel, const Vector<Acc, N>& sums) const {
+        store(out + offset, finished<CHANNEL_STEP>(offset, channel, sums, true));
+    }
+
+    template <int CHANNEL_STEP, int N>
+    DEVICE Vector<T, N> finished(Index offset, Index channel, Vector<Acc, N> sums, bool valid) const {
         Vector<Acc, N> added = {};
-        if constexpr (BETA != 0) added = widen(load<N>(addend + offset));
+        if constexpr (BETA != 0) added = widen(load<N>(addend + offset, valid));
 #pragma unroll
         for (int e = 0; e < N; ++e) {
             Acc value = ALPHA * sums.at[e];
             if constexpr (BETA != 0) value += BETA * added.at[e];
-            if constexpr (HAS_BIAS) value += widen(load<1, true>(bias + channel + e * CHANNEL_STEP).at[0]);
+            if constexpr (HAS_BIAS) value += widen(load<1, true>(bias + channel + e * CHANNEL_STEP, valid).at[0]);
             sums.at[e] = activate(value);
         }
-        store(out + offset, narrow<T>(sums));
+        return narrow<T>(sums);
     }
 };

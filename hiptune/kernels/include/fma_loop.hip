@@ -5,7 +5,7 @@
 // the BZ layers of threads takes a part of every tile's depth.
 // Constants: BX, BY, BZ, TILE_M, TILE_N, TILE_K, UNROLL, STAGES, SHARED_BYTES.
 
-#include "product.hip"
+#include "ring.hip"
 #include "tile_loader.hip"
 
 constexpr int THREADS = BX * BY * BZ;
@@ -16,13 +16,12 @@ template <class P> struct FmaLoop {
     using Columns = Strip<TILE_N / BX, BX>;
     using LoaderA = TileLoader<typename P::A, TILE_M, THREADS>;
     using LoaderB = TileLoader<typename P::B, TILE_N, THREADS>;
+    using Tiles = Ring<P, Acc, LoaderA, LoaderB>;
     using Sums = Acc[Rows::COUNT][Columns::COUNT];
 
     static constexpr long long BLOCKS = Part::COUNT;
-    static constexpr int STEPS = TILE_K / BZ, STAGE_SIZE = LoaderA::SIZE + LoaderB::SIZE;
-    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
-    static constexpr int USED_STAGES = smaller(STAGES, TILES_PER_SPLIT);
-    static_assert(USED_STAGES * STAGE_SIZE * sizeof(Acc) <= SHARED_BYTES && STEPS % UNROLL == 0);
+    static constexpr int STEPS = TILE_K / BZ;
+    static_assert(STEPS % UNROLL == 0);
     static_assert(UNROLL == TILE_K || (UNROLL % LoaderA::GROUP == 0 && UNROLL % LoaderB::GROUP == 0));
 
     // A thread's place in the tile. Each four neighbours form a square: pairs of lanes then read the same
@@ -75,46 +74,17 @@ template <class P> struct FmaLoop {
     static DEVICE void accumulate(const Part& tile, unsigned thread, const T* a, const T* b, Sums& sums) {
         Acc* const ring = shared_memory<Acc>();
         const Seat seat(thread);
-        LoaderA loader_a(a, tile.batch, tile.m, thread);
-        LoaderB loader_b(b, tile.batch, tile.n, thread);
-        const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
-        const Index count = DEPTH_TILES % TILES_PER_SPLIT == 0 ? TILES_PER_SPLIT : smaller(TILES_PER_SPLIT, DEPTH_TILES - first);
-
-        const auto fetch = [&](Index index, Acc* stage) {
-            if (index < count) {
-                loader_a.fetch((first + index) * TILE_K, stage);
-                loader_b.fetch((first + index) * TILE_K, stage + LoaderA::SIZE);
-            }
-            end_copy_group();
-        };
-        const auto deposit = [&](Index index, Acc* stage) {
-            if (index < count) {
-                loader_a.deposit(stage);
-                loader_b.deposit(stage + LoaderA::SIZE);
-            }
-        };
-        const auto meet = [] {
-            if constexpr (FETCH == ASYNC) wait_for_copies<STAGES - 2>();
-            __syncthreads();
-        };
-
-#pragma unroll
-        for (int index = 0; index < STAGES - 1; ++index) {
-            fetch(index, ring + index * STAGE_SIZE);
-            deposit(index, ring + index * STAGE_SIZE);
-        }
-        meet();
+        Tiles tiles(tile, thread, a, b);
 
         // Reads from shared memory run one step ahead of the arithmetic, across the barrier too.
-        int reading = 0, writing = (STAGES - 1) * STAGE_SIZE;
         const Acc* const layer_a = ring + LoaderA::line(seat.z * STEPS);
         const Acc* const layer_b = ring + LoaderA::SIZE + LoaderB::line(seat.z * STEPS);
         const Acc *lines_a = layer_a, *lines_b = layer_b;
         Fragments next;
         next.read(lines_a, lines_b, seat, 0);
 #pragma unroll 1
-        for (Index index = 0; index < count; ++index) {
-            fetch(index + STAGES - 1, ring + writing);
+        for (Index index = 0; index < tiles.count; ++index) {
+            tiles.fetch_ahead(index);
 #pragma unroll 1
             for (int done = UNROLL; done <= STEPS; done += UNROLL) {
 #pragma unroll
@@ -122,17 +92,15 @@ template <class P> struct FmaLoop {
                     const Fragments current = next;
                     next.read(lines_a, lines_b, seat, step);
                     current.multiply_into(sums);
+                    end_phase();
                 }
                 if (done < STEPS) {
                     lines_a += LoaderA::line(UNROLL);
                     lines_b += LoaderB::line(UNROLL);
-                } else if (TILES_PER_SPLIT > 1) {
-                    deposit(index + STAGES - 1, ring + writing);
-                    meet();
-                    writing = reading;
-                    reading = reading == (USED_STAGES - 1) * STAGE_SIZE ? 0 : reading + STAGE_SIZE;
-                    lines_a = layer_a + reading;
-                    lines_b = layer_b + reading;
+                } else if (Tiles::TURNS) {
+                    tiles.turn(index);
+                    lines_a = layer_a + tiles.reading;
+                    lines_b = layer_b + tiles.reading;
                 }
                 const Fragments last = next;
                 next.read(lines_a, lines_b, seat, 0);

@@ -2,77 +2,88 @@
 //
 // An instruction says which element of each matrix a lane holds in each of its slots. The CPU backend computes
 // the product from that same description, so a kernel's use of the layouts is tested without the hardware.
+// planning/instructions.py chooses one for a device and a dtype.
 
 #include "memory.hip"
 
 struct Cell { unsigned row, column; };
 
+// A lane holds RUN values of k: for one column of B, and for A_ROWS rows of A. The lanes that hold the same k form
+// a share. A sum does not care which k is which, so a kernel may give each share any RUN values, such as
+// neighbours in memory, as long as A and B get the same.
+template <class In_, int M_, int N_, int K_, int LANES_, int COPIES_ = 1> struct Shape {
+    using In = In_;
+    using Word = Choose<sizeof(In) == 2, unsigned, In>;  // halves travel in pairs
+    static constexpr int M = M_, N = N_, K = K_, LANES = LANES_, COPIES = COPIES_, PACK = sizeof(Word) / sizeof(In);
+    static constexpr int RUN = COPIES * K * N / LANES, SHARES = K / RUN, A_ROWS = M / N, WORDS = RUN / PACK;
+    static constexpr int D_SLOTS = M * N / LANES;
+    using A = Vector<Word, A_ROWS * WORDS>;  // word w of row r is at r + A_ROWS * w
+    using B = Vector<Word, WORDS>;
+    using D = Vector<Acc, D_SLOTS>;
+
+    static DEVICE Word rounded(Word word) { return word; }  // to what the instruction takes
+};
+
 #if HIPTUNE_CPU
 template <class I> DEVICE void emulate(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) {
     static_assert(I::LANES == hiptune_cpu::WARP_SIZE);
-    struct { typename I::A a; typename I::B b; } mine = {a, b}, all[I::LANES];
+    struct { Vector<typename I::In, I::A_ROWS * I::RUN> a; Vector<typename I::In, I::RUN> b; } mine, all[I::LANES];
+    __builtin_memcpy(&mine.a, &a, sizeof a);
+    __builtin_memcpy(&mine.b, &b, sizeof b);
     hiptune_cpu::warp_gather(&mine, all, sizeof(mine));
-    Acc left[I::M][I::K], right[I::K][I::N];
-    for (unsigned other = 0; other < I::LANES; ++other) {
-        for (int e = 0; e < I::A_SLOTS; ++e) left[I::a_cell(other, e).row][I::a_cell(other, e).column] = widen(all[other].a.at[e]);
-        for (int e = 0; e < I::B_SLOTS; ++e) right[I::b_cell(other, e).row][I::b_cell(other, e).column] = widen(all[other].b.at[e]);
+    constexpr unsigned PER_COPY = I::LANES / I::COPIES;
+    typename I::In left[I::M][I::K], right[I::K][I::N];
+    for (unsigned other = lane - lane % PER_COPY; other < lane - lane % PER_COPY + PER_COPY; ++other) {
+        for (int e = 0; e < I::A_ROWS * I::RUN; ++e) left[I::a_cell(other, e).row][I::a_cell(other, e).column] = all[other].a.at[e];
+        for (int e = 0; e < I::RUN; ++e) right[I::b_cell(other, e).row][I::b_cell(other, e).column] = all[other].b.at[e];
     }
     for (int e = 0; e < I::D_SLOTS; ++e) {
         const Cell cell = I::d_cell(lane, e);
-        for (int k = 0; k < I::K; ++k) d.at[e] += left[cell.row][k] * right[k][cell.column];
+        for (int k = 0; k < I::K; ++k) d.at[e] += widen(left[cell.row][k]) * widen(right[k][cell.column]);
     }
 }
+#define MULTIPLY(I, ...) \
+    static void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) { emulate<I>(a, b, d, lane); }
+#else
+#define MULTIPLY(I, ...) \
+    static DEVICE void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned) { __VA_ARGS__(a, b, d); }
 #endif
 
-template <class In, int M_, int N_, int K_, int LANES_> struct Instruction {
-    static constexpr int M = M_, N = N_, K = K_, LANES = LANES_;
-    static constexpr int A_SLOTS = M * K / LANES, B_SLOTS = K * N / LANES, D_SLOTS = M * N / LANES;
-    using A = Vector<In, A_SLOTS>;
-    using B = Vector<In, B_SLOTS>;
-    using D = Vector<Acc, D_SLOTS>;
-};
+// To the nearest value with 10 bits of fraction. The instructions themselves would cut the rest off.
+DEVICE float to_tf32(float value) {
+    unsigned bits = bit_cast<unsigned>(value);
+#if HIPTUNE_NVIDIA
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+    bits = value == value ? (bits + 0x1000) & ~0x1fffu : 0x7fffe000u;
+#endif
+    return bit_cast<float>(bits);
+}
 
-// NVIDIA's fp64 mma.sync. sm_90 has it at 16 rows; sm_80 does the two halves apart.
-struct MmaFp64 : Instruction<Acc, 16, 8, 4, 32> {
-    static DEVICE Cell a_cell(unsigned lane, int e) { return {lane / 4 + 8 * e, lane % 4}; }
-    static DEVICE Cell b_cell(unsigned lane, int) { return {lane % 4, lane / 4}; }
-    static DEVICE Cell d_cell(unsigned lane, int e) { return {lane / 4 + 8 * (e / 2), lane % 4 * 2 + e % 2}; }
+#include "matrix_nvidia.hip"
+#include "matrix_amd.hip"
 
-    template <class Sums> static DEVICE void multiply(const A& a, const B& b, Sums& d, unsigned lane) {
-#if HIPTUNE_CPU
-        emulate<MmaFp64>(a, b, d, lane);
-#elif HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 900
-        asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : "+d"(d.at[0]), "+d"(d.at[1]), "+d"(d.at[2]), "+d"(d.at[3])
-            : "d"(double(a.at[0])), "d"(double(a.at[1])), "d"(double(b.at[0])));
-#elif HIPTUNE_NVIDIA
+// COUNT words that lie side by side, in the widest loads there are.
+template <class I, int COUNT, bool ONCE = false>
+DEVICE Vector<typename I::Word, COUNT> load_words(const T* from, bool valid = true) {
+    using Word = typename I::Word;
+    constexpr int STEP = smaller(COUNT, WIDEST<Word>);
+    Vector<Word, COUNT> words;
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-            asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                : "+d"(d.at[2 * half]), "+d"(d.at[2 * half + 1])
-                : "d"(double(a.at[half])), "d"(double(b.at[0])));
-#endif
+    for (int w = 0; w < COUNT; w += STEP) {
+        const Word* const source = reinterpret_cast<const Word*>(from) + w;
+        if constexpr (ONCE) scatter(words.at + w, load_once(source, valid));
+        else scatter(words.at + w, load<STEP>(source, valid));
     }
-};
+    return words;
+}
 
-// CDNA's 16 x 16 x 4 MFMA in fp32 or fp64. The two order their result rows differently.
-struct MfmaWide : Instruction<Acc, 16, 16, 4, 64> {
-    static DEVICE Cell a_cell(unsigned lane, int) { return {lane % 16, lane / 16}; }
-    static DEVICE Cell b_cell(unsigned lane, int) { return {lane / 16, lane % 16}; }
-    static DEVICE Cell d_cell(unsigned lane, int e) {
-        return {sizeof(Acc) == 8 ? 4 * e + lane / 16 : lane / 16 * 4 + e, lane % 16};
-    }
+template <class I> DEVICE unsigned a_row(unsigned lane, int r) { return I::a_cell(lane, r * I::PACK).row; }
+template <class I> DEVICE unsigned b_column(unsigned lane) { return I::b_cell(lane, 0).column; }
 
-    template <class Sums> static DEVICE void multiply(const A& a, const B& b, Sums& d, unsigned lane) {
-#if HIPTUNE_CPU
-        emulate<MfmaWide>(a, b, d, lane);
-#elif HIPTUNE_AMD
-        using Doubles = double __attribute__((ext_vector_type(4)));
-        using Floats = float __attribute__((ext_vector_type(4)));
-        if constexpr (sizeof(Sums) == sizeof(Doubles))
-            d = bit_cast<Sums>(__builtin_amdgcn_mfma_f64_16x16x4f64(a.at[0], b.at[0], bit_cast<Doubles>(d), 0, 0, 0));
-        else
-            d = bit_cast<Sums>(__builtin_amdgcn_mfma_f32_16x16x4f32(a.at[0], b.at[0], bit_cast<Floats>(d), 0, 0, 0));
-#endif
-    }
-};
+// Puts a run into row r of a fragment of A, or into a fragment of B.
+template <class I, int SLOTS>
+DEVICE void set_run(Vector<typename I::Word, SLOTS>& fragment, int r, const typename I::Word* run) {
+#pragma unroll
+    for (int w = 0; w < I::WORDS; ++w) fragment.at[r + SLOTS / I::WORDS * w] = I::rounded(run[w]);
+}

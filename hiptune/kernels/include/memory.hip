@@ -58,6 +58,18 @@ template <class Element, int N> DEVICE Vector<Acc, N> widen(const Vector<Element
 
 template <class Element, int N> DEVICE Vector<Element, N> narrow(const Vector<Acc, N>& values) {
     Vector<Element, N> rounded;
+#if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(Element) == 2 && N % 2 == 0) {  // one instruction rounds a pair
+        Vector<unsigned, N / 2> pairs;
+#pragma unroll
+        for (int e = 0; e < N; e += 2) {
+            const float low = values.at[e], high = values.at[e + 1];
+            if constexpr (SAME<Element, Half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs.at[e / 2]) : "f"(high), "f"(low));
+            else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs.at[e / 2]) : "f"(high), "f"(low));
+        }
+        return bit_cast<Vector<Element, N>>(pairs);
+    }
+#endif
 #pragma unroll
     for (int e = 0; e < N; ++e) narrow(values.at[e], rounded.at[e]);
     return rounded;
@@ -89,6 +101,22 @@ DEVICE Vector<Element, N> load(const Element* from, bool valid = true) {
     if (valid) raw = *source;
 #endif
     return bit_cast<Vector<Element, N>>(raw);
+}
+
+// Loads 16 bytes of a stream that is read only once: they take no room in the L1 cache, and their neighbours are
+// asked for at the same time.
+template <class Element> DEVICE Vector<Element, WIDEST<Element>> load_once(const Element* from, bool valid) {
+    Bytes16 raw = {};
+#if HIPTUNE_NVIDIA
+    if (valid)
+        asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w) : "l"(from));
+#elif HIPTUNE_AMD
+    if (valid) raw = __builtin_nontemporal_load(reinterpret_cast<const Bytes16*>(from));
+#else
+    if (valid) raw = *reinterpret_cast<const Bytes16*>(from);
+#endif
+    return bit_cast<Vector<Element, WIDEST<Element>>>(raw);
 }
 
 template <int N, class Element> DEVICE void store(Element* to, const Vector<Element, N>& values) {

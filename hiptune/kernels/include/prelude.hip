@@ -22,6 +22,8 @@
 template <bool FIRST, class A, class B> struct Choice { using Type = A; };
 template <class A, class B> struct Choice<false, A, B> { using Type = B; };
 template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::Type;
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
 using Unsigned = Choose<sizeof(Index) == 4, unsigned, unsigned long long>;  // divides faster than Index
 
 CONSTANT long long ceil_div(long long a, long long b) { return (a + b - 1) / b; }
@@ -44,6 +46,19 @@ template <int COUNT, int FIRST = 0, class Body> DEVICE void for_each_index(Body&
 DEVICE void await_earlier_launches() {
 #if HIPTUNE_NVIDIA
     if constexpr (EARLY_START) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// No instruction moves across this. AMD's scheduler would otherwise bring later loads forward until it spills.
+DEVICE void end_phase() {
+#if HIPTUNE_AMD
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+template <int LEVEL> DEVICE void set_priority() {
+#if HIPTUNE_AMD
+    __builtin_amdgcn_s_setprio(LEVEL);
 #endif
 }
 

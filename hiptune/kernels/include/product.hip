@@ -27,7 +27,8 @@ template <class P, int TILE_M, int TILE_N> struct Tile {
 
     // Blocks that run together form a band across the side with fewer tiles, so they share their inputs in L2.
     DEVICE explicit Tile(Unsigned block) {
-        constexpr Unsigned FEW = smaller(TILES_M, TILES_N), MANY = larger(TILES_M, TILES_N), BAND = smaller(FEW, 16u);
+        constexpr Unsigned FEW = smaller(TILES_M, TILES_N), MANY = larger(TILES_M, TILES_N);
+        constexpr Unsigned BAND = smaller(FEW, (TILES_M == FEW ? TILE_M : TILE_N) > 128 ? 8u : 16u);
         const Unsigned tile = block % (FEW * MANY), matrix = block / (FEW * MANY);
         const Unsigned band = FEW > BAND ? tile / (BAND * MANY) : 0, inside = tile - band * (BAND * MANY);
         const Unsigned width = FEW % BAND ? smaller(BAND, FEW - band * BAND) : BAND;
@@ -39,9 +40,6 @@ template <class P, int TILE_M, int TILE_N> struct Tile {
     }
 };
 
-template <class Type> constexpr bool IS_VOID = false;
-template <> constexpr bool IS_VOID<void> = true;
-
 // Takes finished sums, up to VECTOR at a time along a row, and drops those outside C.
 template <class P, int TILE_M, int TILE_N> struct ResultSink {
     using C = typename P::C;
@@ -52,13 +50,22 @@ template <class P, int TILE_M, int TILE_N> struct ResultSink {
     Unsigned batch;
 
     template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums) const {
-        const Place place = C::matrix(batch) + C::Rows::at(m) + C::Columns::at(n);
-        if (!(on_axis<typename C::Rows, TILE_M>(m) & on_axis<typename C::Columns, TILE_N>(n) & C::holds(place))) return;
-        if constexpr (IS_VOID<Bias>) {
-            store(output.out + place.offset, narrow<T>(sums));
+        if (holds(m, n)) store(output.out + place(m, n).offset, finished(m, n, sums, true));
+    }
+
+    DEVICE Place place(Unsigned m, Unsigned n) const { return C::matrix(batch) + C::Rows::at(m) + C::Columns::at(n); }
+
+    DEVICE bool holds(Unsigned m, Unsigned n) const {
+        return on_axis<typename C::Rows, TILE_M>(m) & on_axis<typename C::Columns, TILE_N>(n) & C::holds(place(m, n));
+    }
+
+    // What is to be stored at (m, n). Nothing is read unless `valid`.
+    template <int N> DEVICE Vector<T, N> finished(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, bool valid) const {
+        if constexpr (SAME<Bias, void>) {
+            return narrow<T>(sums);
         } else {
             const Place channel = Bias::matrix(batch) + Bias::Rows::at(m) + Bias::Columns::at(n);
-            output.finish<Bias::Columns::INNER_STRIDE>(place.offset, channel.offset, sums);
+            return output.finished<Bias::Columns::INNER_STRIDE>(place(m, n).offset, channel.offset, sums, valid);
         }
     }
 };

@@ -3,38 +3,48 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, ceil_div, launch, output_args, round_up
-from hiptune.kernels.planning.product import Product, axis_of, operand_view
-from hiptune.kernels.planning.views import Digit, View, length, make_view
-from hiptune.kernels.source import Alias, Expression, instance
+from hiptune.kernels.planning import cost
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, ceil_div, launch, output_args
+from hiptune.kernels.planning.product import Product, operand_view
+from hiptune.kernels.planning.views import Digit, View, axis_of, length
+from hiptune.kernels.source import Alias, Constant, instance
 from hiptune.kernels.template import Build
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import OUT, BufferArg, Launch, packed_strides
+from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Launch
 from hiptune.model.problem import Problem
 
 INCLUDES = ("clear.hip", "repack.hip", "split_k.hip")
 _THREADS = 256
-_REPACK_TILE = 32
 
 
-def repacked_elements(view: View) -> int:
-    pitch: int = round_up(length(view.rows), VECTOR_BYTES // view.element_bytes)
-    return length(view.batch) * length(view.columns) * pitch
+@dataclass(frozen=True)
+class Copy:
+    """From the first or the second operand to the workspace, a tile of `rows` by `columns` to a block."""
+
+    source: View
+    target: View
+    of_second: bool = False
+    rows: int = 32
+    columns: int = 32
+
+    @property
+    def blocks(self) -> int:
+        to = self.target
+        return int(
+            length(to.batch)
+            * ceil_div(length(to.rows), self.rows)
+            * ceil_div(length(to.columns), self.columns)
+        )
+
+    @property
+    def alias(self) -> Alias:
+        origin = self.target.origin + self.target.buffer.offset // self.target.element_bytes
+        views = instance("Copy", self.source.alias, replace(self.target, origin=origin).alias)
+        return instance("Repack", views, self.of_second, self.rows, self.columns)
 
 
-def repacked(view: View, buffer: BufferArg, origin: int = 0) -> tuple[View, View, View]:
-    """The source and destination of a copy to a dense, aligned `[batch][column][row]`, and the view of that."""
-    pitch = round_up(length(view.rows), VECTOR_BYTES // view.element_bytes)
-    batch, rows = [Digit(length(view.batch), length(view.columns) * pitch)], [Digit(pitch, 1)]
-    extents = [digit.extent for digit in view.columns]
-    columns = [
-        Digit(extent, step * pitch) for extent, step in zip(extents, packed_strides(extents), strict=True)
-    ]
-    # The copy visits the columns in the source's memory order, whatever order the reduction gives them.
-    order = sorted(range(len(columns)), key=lambda digit: -abs(view.columns[digit].stride))
-    source = replace(view, columns=tuple(view.columns[digit] for digit in order))
-    target = make_view(buffer, view.element_bytes, (batch, rows, [columns[digit] for digit in order]), origin)
-    return source, target, make_view(buffer, view.element_bytes, (batch, rows, columns), origin)
+def copy_us(device: DeviceInfo, size: int) -> float:
+    return 1.5 * cost.LAUNCH_US + float(cost.memory_us(device, 2 * size))
 
 
 @dataclass
@@ -43,7 +53,7 @@ class Builder:
 
     problem: Problem
     device: DeviceInfo
-    constants: dict[str, bool | int | float | Alias | Expression] = field(default_factory=dict)
+    constants: dict[str, Constant] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=list)
     includes: list[str] = field(default_factory=list)
     workspace: Workspace = field(default_factory=Workspace)
@@ -69,32 +79,18 @@ class Builder:
         blocks = ceil_div(out.count // view.vector, _THREADS)
         self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), [OUT]))
 
-    def repack(self, views: Sequence[View]) -> list[View]:
-        """Copy views of one operand to the workspace, and give the views of the copies."""
-        sizes = [repacked_elements(view) for view in views]
-        region = self.workspace.reserve(sum(sizes) * views[0].element_bytes)
-        copies = [repacked(view, region, sum(sizes[:index])) for index, view in enumerate(views)]
+    def copy(self, copies: Sequence[Copy], first: BufferArg, second: BufferArg) -> None:
         self.constants |= {
-            "REPACKS": instance(
-                "List", *(instance("Copy", source.alias, to.alias) for source, to, _ in copies)
-            ),
-            "REPACK_ROWS": _REPACK_TILE,
-            "REPACK_COLUMNS": _REPACK_TILE,
+            "REPACKS": instance("List", *(copy.alias for copy in copies)),
             "REPACK_THREADS": _THREADS,
         }
         self.includes.append("repack.hip")
-        self.reach = max(self.reach, *(view.reach for view in views))
-        blocks = sum(
-            length(to.batch)
-            * ceil_div(length(to.rows), _REPACK_TILE)
-            * ceil_div(length(to.columns), _REPACK_TILE)
-            for _, to, _ in copies
-        )
-        shared = _REPACK_TILE * (_REPACK_TILE + 1) * views[0].element_bytes
+        self.reach = max(self.reach, *(copy.source.reach for copy in copies))
+        blocks = sum(copy.blocks for copy in copies)
+        shared = max(copy.rows * (copy.columns | 1) for copy in copies) * self.problem.dtype.size
         self.launches.append(
-            launch(self.device, "repack", blocks, (_THREADS, 1, 1), [views[0].buffer, region], shared)
+            launch(self.device, "repack", blocks, (_THREADS, 1, 1), [first, second, WORKSPACE], shared)
         )
-        return [view for _, _, view in copies]
 
     def reduce_splits(self, products: Sequence[Product], partials: BufferArg, splits: int) -> None:
         widest = VECTOR_BYTES // self.problem.dtype.accumulator.size

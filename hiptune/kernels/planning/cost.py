@@ -11,9 +11,17 @@ from hiptune.model.device import DeviceInfo
 LAUNCH_US = 1.4
 MEMORY_LATENCY_CYCLES = 800
 MAX_REGISTERS = 255
+_AMD_REGISTERS = 176  # its compiler keeps addresses in 64 bits, and needs a wider margin
 _CACHE_SPEEDUP = 1.8  # of the last-level cache over memory
 _MAX_BLOCKS_PER_UNIT = 16
-_SHARED_RESERVE = 1024  # the runtime's own bytes in each block
+SHARED_RESERVE = 1024  # the runtime's own bytes in each block
+
+
+def registers_fit(device: DeviceInfo, threads: Any, registers: Any) -> Column:
+    """Whether a block can have the registers that it is guessed to need, with a margin for the guess."""
+    most = _AMD_REGISTERS if device.backend == "hip" else MAX_REGISTERS - 15
+    quarters = round_up(threads, 4 * device.warp_size)
+    return np.asarray((registers <= most) & (quarters * round_up(registers, 8) <= device.registers_per_unit))
 
 
 def resident_blocks(
@@ -25,7 +33,7 @@ def resident_blocks(
     warps_by_registers = device.registers_per_unit // 4 // (device.warp_size * round_up(registers, 8)) * 4
     limits = (
         np.minimum(warps_by_registers, device.max_threads_per_unit // device.warp_size) // warps,
-        device.shared_bytes_per_unit // (shared_bytes + _SHARED_RESERVE),
+        device.shared_bytes_per_unit // (shared_bytes + SHARED_RESERVE),
         ceil_div(blocks, device.compute_units),
     )
     return np.asarray(

@@ -1,21 +1,17 @@
 """The configs, cost and launches of `include/fma_loop.hip`, for any list of products."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from hiptune.kernels.planning import cost
 from hiptune.kernels.planning.builder import Builder
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, round_up, workspace_limit
-from hiptune.kernels.planning.product import Product
+from hiptune.kernels.planning.geometry import ceil_div, round_up
+from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, splits
-from hiptune.kernels.source import instance
 from hiptune.kernels.space import Column, Space, Table
-from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Config
-from hiptune.model.problem import Problem
 
 PLAIN, READ_ONLY, ASYNC = range(3)
 PARAMETERS = {
@@ -36,21 +32,7 @@ _MAX_UNROLLED_FMA = 1600  # more overflows the instruction cache and slows the c
 _SHORTLIST = 250  # tilings kept of each kind
 
 
-@dataclass(frozen=True)
-class FmaLoop:
-    problem: Problem
-    device: DeviceInfo
-    products: Sequence[Product]  # the deepest first
-    reserved_bytes: int = 0  # of the workspace, by other launches
-
-    @property
-    def _sum_bytes(self) -> int:
-        return self.problem.dtype.accumulator.size
-
-    @property
-    def _widest(self) -> int:
-        return VECTOR_BYTES // self._sum_bytes
-
+class FmaLoop(Tiling):
     @property
     def _has_async(self) -> bool:
         device = self.device
@@ -73,7 +55,7 @@ class FmaLoop:
         table = table.vary(fetch=fetches, stages=(2, 3, 4), halvings=(0, 1, 2, 3))
         steps = table.tile_k // table.bz
         table = table.derive(unroll=steps >> table.halvings)
-        tiles = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+        tiles = self._tiles_per_split(table)
         useful = (table.stages == 2) | ((table.fetch == ASYNC) & (table.stages <= tiles))
         whole = (table.halvings == 0) | (steps % (8 << table.halvings) == 0)
         unrolled = table.unroll * table.tile_m * table.tile_n // (table.bx * table.by)
@@ -96,21 +78,13 @@ class FmaLoop:
         table = table.keep((sums <= 128) & (np.maximum(table.tile_m, table.tile_n) <= 512))
         # A tile that hangs far over the edge is only worth having where none fits. Layers need depth to share,
         # so the standard is set without them.
-        padded = round_up(first.m, table.tile_m) / first.m * round_up(first.n, table.tile_n) / first.n
+        padded = self._padding(table)
         table = table.keep(padded <= 1.6 * padded[table.bz == 1].min())
 
         table = table.vary(tile_k=self._depths())
         steps = table.tile_k // table.bz
         table = table.keep((table.bz == 1) | ((table.tile_k % table.bz == 0) & (steps % 4 == 0)))
-        # Splits come in the numbers that just fill one or more rounds of the compute units.
-        blocks, tiles = self._blocks(table.vary(split_k=[1])), ceil_div(first.k, table.tile_k)
-        rounds = (0, 1, 2, 3, 4, 6, 8, 12)
-        table = table.derive(blocks=blocks, tiles=tiles).vary(rounds=rounds)
-        wanted = np.maximum(
-            table.rounds * self.device.compute_units // table.blocks, np.minimum(table.rounds, 2)
-        )
-        wanted = np.clip(wanted, 1, table.tiles)
-        table = table.derive(split_k=ceil_div(table.tiles, ceil_div(table.tiles, wanted)))
+        table = self._vary_splits(table, (0, 1, 2, 3, 4, 6, 8, 12))
         return table.distinct(("bx", "by", "bz", "tile_m", "tile_n", "tile_k", "split_k"))
 
     def _depths(self) -> list[int]:
@@ -127,32 +101,11 @@ class FmaLoop:
         return depths + whole[:4]
 
     def _fits(self, table: Table) -> Column:
-        partial_bytes = (
-            sum(self._partial_elements(table, product) for product in self.products) * self._sum_bytes
-        )
         return np.asarray(
             (self._shared_bytes(table) <= self.device.shared_bytes_per_block)
-            & (self._registers(table) <= cost.MAX_REGISTERS - 15)
-            & (self._registers(table) * _threads(table) <= self.device.registers_per_unit)
-            & (partial_bytes + self.reserved_bytes <= workspace_limit(self.device))
+            & cost.registers_fit(self.device, _threads(table), self._registers(table))
+            & self._workspace_fits(table)
         )
-
-    def _splits(self, table: Table, product: Product) -> Any:
-        """A shallower product takes splits as deep as the first's, and so fewer of them."""
-        per_split = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
-        tiles = ceil_div(product.k, table.tile_k)
-        return ceil_div(tiles, ceil_div(tiles, ceil_div(tiles, per_split)))
-
-    def _product_blocks(self, table: Table, product: Product) -> Any:
-        tiles = ceil_div(product.m, table.tile_m) * ceil_div(product.n, table.tile_n)
-        return product.batch * tiles * self._splits(table, product)
-
-    def _blocks(self, table: Table) -> Any:
-        return sum(self._product_blocks(table, product) for product in self.products)
-
-    def _partial_elements(self, table: Table, product: Product) -> Any:
-        matrices = product.batch * self._splits(table, product) * (table.split_k > 1)
-        return matrices * product.m * round_up(product.n, self._widest)
 
     def _shared_bytes(self, table: Table) -> Any:
         lines = round_up(table.tile_m, self._widest) + round_up(table.tile_n, self._widest)
@@ -160,7 +113,7 @@ class FmaLoop:
         for views in zip(*((product.a, product.b) for product in self.products), strict=True):
             if widths := [min(view.vector, self._widest) for view in views if view.along_columns]:
                 stage = stage + self._skew(table, min(widths))
-        tiles = ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+        tiles = self._tiles_per_split(table)
         result_row = table.by * table.bz * round_up(table.tile_n, self._widest)
         return np.maximum(np.minimum(table.stages, tiles) * stage, result_row) * self._sum_bytes
 
@@ -189,15 +142,7 @@ class FmaLoop:
     def estimate_us(self, table: Table, memory_bytes: int | None = None) -> Column:
         device, first, threads = self.device, self.products[0], _threads(table)
         rows, columns, steps = table.tile_m // table.by, table.tile_n // table.bx, table.tile_k // table.bz
-        blocks = self._blocks(table)
-        # A block's tiles of depth, on average over the products.
-        tiles = (
-            sum(
-                self._product_blocks(table, p) * ceil_div(ceil_div(p.k, table.tile_k), self._splits(table, p))
-                for p in self.products
-            )
-            / blocks
-        )
+        blocks, tiles = self._blocks(table), self._mean_depth(table)
 
         reads = self._shared_reads(rows) + self._shared_reads(columns)
         squares = (table.bx > 1) & (table.by > 1)
@@ -221,11 +166,7 @@ class FmaLoop:
             tiles * instructions + ending, tiles * data_cycles + ending / 2, tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
         )  # fmt: skip
         memory = cost.memory_us(device, memory_bytes or self.problem.traffic_bytes, cache_bytes)
-        partial_bytes = (
-            sum(self._partial_elements(table, product) for product in self.products) * self._sum_bytes
-        )
-        reduction = (table.split_k > 1) * (1.5 * cost.LAUNCH_US + cost.memory_us(device, 1.5 * partial_bytes))
-        return np.asarray(cost.LAUNCH_US + cost.overlapped(compute, memory) + reduction)
+        return np.asarray(cost.LAUNCH_US + cost.overlapped(compute, memory) + self._reduction_us(table))
 
     def _shared_reads(self, count: Column) -> Any:
         return count // self._widest + count % self._widest // 2 + count % 2
@@ -246,34 +187,13 @@ class FmaLoop:
         return ranked(table, PARAMETERS, self.estimate_us(table))
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
-        table = Table.of(config)
-        counts = [int(self._splits(table, product)[0]) for product in self.products]
-        sizes = [int(self._partial_elements(table, product)[0]) for product in self.products]
-        partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
-        aliases = [
-            product.alias(count, sum(sizes[:index]) if sum(sizes) else -1)
-            for index, (product, count) in enumerate(zip(self.products, counts, strict=True))
-        ]
-        shared_bytes = int(self._shared_bytes(table)[0])
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
-        builder.constants |= {
-            "SHARED_BYTES": shared_bytes,
-            "PRODUCTS": instance("List", *aliases),
-        }
         builder.read_only_loads = config["fetch"] == READ_ONLY
-        builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
-        first = self.products[0]
-        result = builder.result_args(first)
-        args = [first.a.buffer, first.b.buffer, *result, partials if sum(sizes) else result[-1]]
-        block = (config["bx"], config["by"], config["bz"])
-        builder.launches.append(
-            launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes)
-        )
-        if sum(sizes):
-            builder.reduce_splits(self.products, partials, max(counts))
+        block, shared_bytes = (config["bx"], config["by"], config["bz"]), self._shared_bytes(Table.of(config))
+        self._launch_tiles(builder, kernel, config, block, int(shared_bytes[0]))
 
 
-def ranked(table: Table, parameters: dict[str, str], estimate_us: Column) -> Space:
+def ranked(table: Table, parameters: Iterable[str], estimate_us: Column) -> Space:
     return table.ranked(
         parameters, estimate_us, [table.tile_m // table.by, table.tile_n // table.bx, _threads(table)]
     )

@@ -1,8 +1,9 @@
 """A batched matrix product between views, and GEMM as one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hiptune.kernels.planning.views import Axis, Digit, View, length, make_view
+from hiptune.kernels.planning.views import Axis, Digit, View, axis_of, length, make_view
+from hiptune.kernels.planning.windows import Windows
 from hiptune.kernels.source import Alias, instance
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import BufferArg, Operand
@@ -16,6 +17,17 @@ class Product:
     b: View
     c: View
     bias: View | None = None
+    windows: Windows | None = None  # what lies behind the operand that views an image
+
+    @property
+    def sides(self) -> tuple[View, View]:
+        return self.a, self.b
+
+    def with_side(self, side: int, view: View) -> "Product":
+        return replace(self, b=view) if side else replace(self, a=view)
+
+    def gathers(self, view: View) -> bool:
+        return self.windows is not None and view.buffer == self.windows.image.buffer
 
     @property
     def batch(self) -> int:
@@ -48,10 +60,6 @@ def operand_view(operand: Operand, batch: Axis, rows: Axis, columns: Axis, origi
 
 def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
     return make_view(BufferArg(name="bias"), result.dtype.size, (batch, rows, columns))
-
-
-def axis_of(operand: Operand, *dimensions: int) -> Axis:
-    return [Digit(operand.shape[dimension], operand.strides[dimension]) for dimension in dimensions]
 
 
 def gemm_product(problem: Gemm) -> Product:

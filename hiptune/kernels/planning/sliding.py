@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hiptune.kernels.planning.geometry import widest_vector
 from hiptune.model.conv import Conv
 from hiptune.model.plan import Operand
 
@@ -71,6 +72,11 @@ class Sliding:
     @property
     def channels_last(self) -> bool:
         return self.y_strides[1] == 1
+
+    def vector(self, strides: Sequence[int], axis: int, extent: int) -> int:
+        """The widest vector along one axis of an image."""
+        others = [stride for other, stride in enumerate(strides) if other != axis]
+        return widest_vector(self.source.dtype.size, [extent, *others]) if strides[axis] == 1 else 1
 
     @property
     def reach(self) -> int:

@@ -7,7 +7,7 @@ from math import prod
 
 from hiptune.kernels.planning.geometry import widest_vector
 from hiptune.kernels.source import Alias, instance
-from hiptune.model.plan import BufferArg
+from hiptune.model.plan import BufferArg, Operand
 
 Position = tuple[int, ...]  # (d, h, w) in an image
 NOWHERE = (0, 0, 0)
@@ -28,6 +28,10 @@ Axis = Sequence[Digit]  # the outermost digit first
 
 def length(axis: Axis) -> int:
     return prod(digit.extent for digit in axis)
+
+
+def axis_of(operand: Operand, *dimensions: int) -> Axis:
+    return [Digit(operand.shape[dimension], operand.strides[dimension]) for dimension in dimensions]
 
 
 def splits(axis: Axis, step: int) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost
-from hiptune.kernels.planning.geometry import ceil_div, divisors, launch, output_args, round_up, widest_vector
+from hiptune.kernels.planning.geometry import ceil_div, divisors, launch, output_args, round_up
 from hiptune.kernels.planning.sliding import Sliding, slides
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Template
@@ -26,7 +26,7 @@ class DirectConv(Template[Conv]):
         "Slides the filter over image rows held in registers; for depthwise, narrow groups and first layers"
     )
     ops = ("conv",)
-    parameters = {  # noqa: RUF012
+    parameters = {
         "bx": "patches of pixels in a block",
         "by": "slices of output channels in a block",
         "tile_h": "rows of a thread's patch",
@@ -81,26 +81,22 @@ class _Layer:
     def channels(self) -> int:
         return self.window.groups * self.window.group_k
 
-    def _aligned(self, strides: tuple[int, ...], axis: int, extent: int) -> int:
-        """The widest vector along one axis of an image."""
-        others = [stride for other, stride in enumerate(strides) if other != axis]
-        return widest_vector(self.problem.dtype.size, [extent, *others]) if strides[axis] == 1 else 1
-
     def row_vector(self, table: Table) -> Column:
-        widest = self._aligned(self.window.x_strides, 4, self.window.input[2])
+        widest = self.window.vector(self.window.x_strides, 4, self.window.input[2])
         return np.where(table.vector > 1, 1, np.gcd(widest, table.tile_w * self.window.stride[2]))
 
     def out_vector(self, table: Table) -> Column:
         window = self.window
         if window.channels_last:
-            return np.asarray(np.gcd(self._aligned(window.y_strides, 1, self.channels), table.tile_k))
-        return np.asarray(np.gcd(self._aligned(window.y_strides, 4, window.output[2]), table.tile_w))
+            return np.asarray(np.gcd(self.window.vector(window.y_strides, 1, self.channels), table.tile_k))
+        return np.asarray(np.gcd(self.window.vector(window.y_strides, 4, window.output[2]), table.tile_w))
 
     def table(self) -> Table:
         window = self.window
         _, height, width = window.output
         vectors = divisors(
-            self._aligned(window.x_strides, 1, self.channels if self.across_groups else window.group_c), 8
+            self.window.vector(window.x_strides, 1, self.channels if self.across_groups else window.group_c),
+            8,
         )
         table = Table().vary(
             tile_h=[rows for rows in (1, 2, 3, 4, 7, 8) if rows <= height],
@@ -114,7 +110,7 @@ class _Layer:
         rows, span = self._window_extents(table)
         unrolled = self._sums(table) * table.unroll * window.taps[2] * self._summed(table)
         small = (unrolled <= _MAX_UNROLLED_FMA) & (rows * span <= _MAX_WINDOW)
-        table = table.keep(small & (self._registers(table) <= cost.MAX_REGISTERS - 15))
+        table = table.keep(small & cost.registers_fit(self.device, 256, self._registers(table)))
 
         table = table.vary(
             bx=[1 << power for power in range(9)], by=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)

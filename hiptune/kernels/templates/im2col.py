@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost
-from hiptune.kernels.planning.conv_views import Windows
 from hiptune.kernels.planning.geometry import ceil_div, divisors, launch, round_up
-from hiptune.kernels.planning.product import axis_of, operand_view
-from hiptune.kernels.planning.views import Digit, View, length
+from hiptune.kernels.planning.product import operand_view
+from hiptune.kernels.planning.views import Digit, View, axis_of, length
+from hiptune.kernels.planning.windows import Windows
 from hiptune.kernels.source import instance
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Template
@@ -22,7 +22,7 @@ class ImageToColumn(Template[Im2col]):
     name = "im2col"
     summary = "Tiled, vectorised copy of grouped 1D to 3D windows"
     ops = ("im2col",)
-    parameters = {  # noqa: RUF012
+    parameters = {
         "bx": "threads along a window",
         "by": "threads across windows",
         "tile_m": "windows in a block's tile",
@@ -82,9 +82,9 @@ class ImageToColumn(Template[Im2col]):
 
 
 def _views(problem: Im2col) -> tuple[View, View]:
-    windows, out = Windows(problem), problem.output
+    windows, out = Windows.of(problem), problem.output
     x = windows.image
-    source = x.view([], windows.pixels, [*x.groups, *windows.taps, *x.channels], windows.start)
+    source = x.view([], windows.pixel_axis, [*x.groups, *windows.tap_axis, *x.channels], windows.start)
     window = [Digit(problem.c * prod(problem.filter), 1)]
     return source, operand_view(out, [], axis_of(out, *range(1 + problem.rank)), window)
 

@@ -22,7 +22,7 @@ class Pointwise(Template[Conv]):
     name = "pointwise"
     summary = "1x1 convolution that streams channels through registers, with no shared memory"
     ops = ("conv",)
-    parameters = {  # noqa: RUF012
+    parameters = {
         "bx": "threads along the result's contiguous axis",
         "by": "threads along its other axis",
         "vector": "pixels that a thread owns",
@@ -41,7 +41,9 @@ class Pointwise(Template[Conv]):
         table = table.vary(unroll=(1, 2, 4, 8), prefetch=(1, 2, 3))
         threads = table.bx * table.by
         table = table.keep(
-            (threads >= 64) & (threads <= 256) & (_registers(problem, table) <= cost.MAX_REGISTERS - 15)
+            (threads >= 64)
+            & (threads <= 256)
+            & cost.registers_fit(device, threads, _registers(problem, table))
         )
         rows, columns = _thread_tile(problem, table)
         padded = (

@@ -4,7 +4,8 @@
 // A fiber has one owner, so a pass works in place and the tensor needs a single buffer. Where TENSORS tensors
 // fit in shared memory, one launch reads them, makes all three passes and writes them. Otherwise a first launch
 // does the two passes that stay inside a K x K plane, and a second does the last from the workspace.
-// Constants: K, BATCH, BX, BY, PLANES (per block), ROW_PITCH, PLANE_PITCH, FIBERS, UNROLL, MATRIX, FUSED, RESIDENT.
+// Constants: K, BATCH, BX, BY, PLANES (per block), ROW_PITCH, PLANE_PITCH, FIBERS, UNROLL, MATRIX, FUSED, RESIDENT,
+// Instruction.
 
 #include "matrix.hip"
 
@@ -92,7 +93,7 @@ template <class I> struct MatrixEngine {
 
     template <class From> DEVICE void read(From from, unsigned first, unsigned count, typename I::A (&values)[DEPTH]) const {
 #pragma unroll
-        for (int e = 0; e < I::A_SLOTS; ++e) {
+        for (int e = 0; e < I::A_ROWS; ++e) {
             const Cell cell = I::a_cell(lane, e);
             const auto* const start = from.start(first + cell.row) + cell.column * From::STEP;
 #pragma unroll
@@ -121,7 +122,7 @@ template <class I> struct MatrixEngine {
     }
 };
 
-using Engine = Choose<!MATRIX, FmaEngine, MatrixEngine<Choose<WARP_SIZE == 64, MfmaWide, MmaFp64>>>;
+using Engine = Choose<!MATRIX, FmaEngine, MatrixEngine<Instruction>>;
 template <Along AXIS> using OnChip = Fibers<AXIS, Acc, ROW_PITCH, PLANE_PITCH>;
 
 // Blocks stride over the batch, STEP planes at a time. Calls body(offset in elements, number of fibers).

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from hiptune.kernels.planning import cost
+from hiptune.kernels.planning import cost, instructions
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, max_grid_x, round_up
+from hiptune.kernels.planning.instructions import Instruction
+from hiptune.kernels.source import Alias, Constant
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Template
 from hiptune.model.device import DeviceInfo
-from hiptune.model.dtype import DType
 from hiptune.model.plan import OUT, WORKSPACE, Config
 from hiptune.model.transform import Transform
 
 MAX_K = 64  # a thread holds a whole fiber
 _MATRIX_ROWS = 16
+_FEWEST_REGISTERS = 40  # NVIDIA refuses its fp64 instruction under a tighter cap
 _STACK_BYTES = 2**15  # of planes on chip, where whole tensors do not fit
 
 
@@ -23,7 +25,7 @@ class TensorTransform(Template[Transform]):
     name = "tensor_transform"
     summary = "Three chained products with one small matrix, fused on chip where a tensor fits"
     ops = ("transform",)
-    parameters = {  # noqa: RUF012
+    parameters = {
         "bx": "threads in a warp",
         "by": "warps in a block",
         "tensors": "tensors on chip in a block; 0 goes through the workspace, a few planes at a time",
@@ -50,7 +52,10 @@ class TensorTransform(Template[Transform]):
             "PLANE_PITCH": plane_pitch,
             "RESIDENT": batch.resident(table, config["grid"]),
         }
-        constants = {name.upper(): config[name] for name in ("bx", "by", "fibers", "unroll", "matrix")}
+        constants: dict[str, Constant] = {
+            "Instruction": batch.instruction.alias if batch.instruction else Alias("void")
+        }
+        constants |= {name.upper(): config[name] for name in ("bx", "by", "fibers", "unroll", "matrix")}
         constants |= {"K": problem.k, "BATCH": problem.batch, "FUSED": config["tensors"] > 0} | {
             name: int(rule[0]) for name, rule in derived.items()
         }
@@ -80,13 +85,10 @@ class _Batch:
         return int(self.problem.k * round_up(self.problem.k * self._size, VECTOR_BYTES))
 
     @property
-    def _has_matrix(self) -> bool:
-        """CDNA has instructions for both precisions; NVIDIA's from sm_80 on have one for fp64."""
-        device = self.device
-        if device.warp_size == 64:
-            return device.backend == "cpu" or device.arch in ("gfx90a", "gfx942", "gfx950")
-        nvidia = device.backend == "cpu" or device.is_nvidia(80)
-        return nvidia and self.problem.dtype is DType.FP64
+    def instruction(self) -> Instruction | None:
+        """Only those for fp32 and fp64 serve: the later passes multiply unrounded sums."""
+        dtype = self.problem.dtype
+        return None if dtype.size == 2 else instructions.instruction(self.device, dtype.accumulator)
 
     def table(self) -> Table:
         k, batch, device = self.problem.k, self.problem.batch, self.device
@@ -100,14 +102,14 @@ class _Batch:
             ],
             fibers=(1, 2, 3, 4),
             unroll={k, min(k, 4)},
-            matrix={0, int(self._has_matrix)},
+            matrix={0, int(self.instruction is not None)},
         )
         registers, threads = self._registers(table), table.bx * table.by
         taken = np.where(table.matrix, _MATRIX_ROWS * table.by, threads) * table.fibers
         fibers = self.planes(table) * k
         table = table.keep(
             (self.shared_bytes(table) <= device.shared_bytes_per_block)
-            & (registers <= cost.MAX_REGISTERS - 15) & (round_up(threads, 128) * round_up(registers, 8) <= device.registers_per_unit)
+            & cost.registers_fit(device, threads, registers)
             & ((round_up(fibers, taken) <= 1.35 * fibers) | ((table.by == 1) & (table.fibers == 1)))
             & np.where(table.matrix, table.unroll == k, table.unroll * k * table.fibers <= 1300)
         )  # fmt: skip
@@ -150,7 +152,7 @@ class _Batch:
         values = np.where(
             table.matrix, depth * width + 2 * depth * table.fibers + 4 * width, (k + 3) * table.fibers + 6
         )
-        return values * self._size // 4 + 24
+        return np.maximum(values * self._size // 4 + 24, _FEWEST_REGISTERS)
 
     def resident(self, table: Table, blocks: Any) -> Column:
         return cost.resident_blocks(

@@ -1,0 +1,59 @@
+"""Builds a `CUtensorMap` from a plan's description of one."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+
+from hiptune.devices.base import DeviceError
+from hiptune.model.dtype import DType
+from hiptune.model.plan import TensorMapArg
+
+_SIZE, _ALIGNMENT = 128, 64
+_TYPES = {DType.FP16: "FLOAT16", DType.BF16: "BFLOAT16", DType.FP32: "FLOAT32", DType.TF32: "TFLOAT32"}
+
+
+class Encoded:
+    """Owns a map's memory. The bindings' own type lacks the alignment that the driver asks for."""
+
+    def __init__(self) -> None:
+        self._memory = ctypes.create_string_buffer(_SIZE + _ALIGNMENT)
+        self.address = -(-ctypes.addressof(self._memory) // _ALIGNMENT) * _ALIGNMENT
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _array(kind: Any, values: Sequence[int]) -> Any:
+    return (kind * len(values))(*values)
+
+
+def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
+    """Takes the tensor's address on the device. A context must be current."""
+    rank, walk, u32, u64 = len(arg.extents), arg.im2col, ctypes.c_uint32, ctypes.c_uint64
+    dtype = int(driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[arg.dtype]}"])
+    if walk:
+        function = _driver().cuTensorMapEncodeIm2col
+        corners = (_array(ctypes.c_int, walk.lower), _array(ctypes.c_int, walk.upper))
+        box = (*corners, *arg.box, _array(u32, [1, *walk.stride, 1]))
+    else:
+        function, box = _driver().cuTensorMapEncodeTiled, (_array(u32, arg.box), _array(u32, [1] * rank))
+    settings = (
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{arg.swizzle_bytes}B"],
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    rest = (_array(u64, arg.extents), _array(u64, arg.strides), *box, *map(int, settings))
+
+    def encode(address: int) -> Encoded:
+        encoded = Encoded()
+        if status := function(ctypes.c_void_p(encoded.address), dtype, rank, ctypes.c_void_p(address), *rest):
+            raise DeviceError(f"cannot make a tensor map of {arg.name}: {driver.CUresult(status).name}")
+        return encoded
+
+    return encode

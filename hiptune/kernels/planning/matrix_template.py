@@ -1,0 +1,60 @@
+"""A template that runs GEMM and every convolution pass on one of the matrix loops."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from hiptune.kernels.planning.builder import INCLUDES, Builder
+from hiptune.kernels.planning.conv_views import leaves_gaps
+from hiptune.kernels.planning.mma_loop import MmaLoop
+from hiptune.kernels.planning.packing import Packing, products_of
+from hiptune.kernels.planning.wgmma_loop import WgmmaLoop
+from hiptune.kernels.space import Space, Table
+from hiptune.kernels.template import Build, Method, Template
+from hiptune.model.conv import Conv
+from hiptune.model.device import DeviceInfo
+from hiptune.model.gemm import Gemm
+from hiptune.model.plan import Config
+
+PACK = {"pack": "1: first copy awkward operands to the workspace, aligned and with channels last"}
+
+
+class MatrixTemplate(Template[Gemm | Conv]):
+    loop: ClassVar[type[MmaLoop] | type[WgmmaLoop]]
+    ops = ("gemm", "conv")
+    optional_includes = INCLUDES
+
+    def method(self, config: Config) -> Method:
+        return "matrix"
+
+    def space(self, problem: Gemm | Conv, device: DeviceInfo) -> Space:
+        loops = [(self.loop(problem, device, products_of(problem)), 0.0)]
+        if packing := self._packing(problem):
+            loops.append(
+                (
+                    self.loop(problem, device, packing.products, packing.workspace_bytes),
+                    packing.estimate_us(device),
+                )
+            )
+        tables, estimates = [], []
+        for pack, (loop, packing_us) in enumerate(loops):
+            if len(table := loop.table()):
+                tables.append(table.vary(pack=[pack]))
+                estimates.append(loop.estimate_us(table) + packing_us)
+        if not tables:
+            return Space.empty(self.parameters)
+        table = Table.joined(tables)
+        return table.ranked(self.parameters, np.concatenate(estimates), loops[0][0].traits(table))
+
+    def build(self, problem: Gemm | Conv, device: DeviceInfo, config: Config) -> Build:
+        builder, packing = Builder(problem, device), self._packing(problem) if config["pack"] else None
+        if packing:
+            packing.add_launch(builder)
+        if isinstance(problem, Conv) and leaves_gaps(problem):
+            builder.clear()
+        products = packing.products if packing else products_of(problem)
+        self.loop(problem, device, products).add_launches(builder, self.name, config)
+        return builder.finish()
+
+    def _packing(self, problem: Gemm | Conv) -> Packing:
+        return Packing(problem, self.loop.accepts, self.loop.channel_bytes)

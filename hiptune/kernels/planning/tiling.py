@@ -1,0 +1,113 @@
+"""What the main loops share: cutting products into tiles and splits, and the launches that follow from that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hiptune.kernels.planning import cost
+from hiptune.kernels.planning.builder import Builder
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, round_up, workspace_limit
+from hiptune.kernels.planning.product import Product
+from hiptune.kernels.source import Alias, instance
+from hiptune.kernels.space import Table
+from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import BufferArg, Config, Dim3
+from hiptune.model.problem import Problem
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Its methods take tables with the columns `tile_m`, `tile_n`, `tile_k` and `split_k`."""
+
+    problem: Problem
+    device: DeviceInfo
+    products: Sequence[Product]  # the deepest first
+    reserved_bytes: int = 0  # of the workspace, by other launches
+
+    @property
+    def _sum_bytes(self) -> int:
+        return self.problem.dtype.accumulator.size
+
+    @property
+    def _widest(self) -> int:
+        return VECTOR_BYTES // self._sum_bytes
+
+    def _padding(self, table: Table) -> Any:
+        """Work done for each useful unit, where tiles hang over the edge."""
+        first = self.products[0]
+        return round_up(first.m, table.tile_m) / first.m * round_up(first.n, table.tile_n) / first.n
+
+    def _vary_splits(self, table: Table, rounds: Sequence[int]) -> Table:
+        """Splits come in the numbers that just fill some rounds of the compute units."""
+        blocks, tiles = self._blocks(table.vary(split_k=[1])), ceil_div(self.products[0].k, table.tile_k)
+        table = table.derive(blocks=blocks, tiles=tiles).vary(rounds=rounds)
+        wanted = np.maximum(
+            table.rounds * self.device.compute_units // table.blocks, np.minimum(table.rounds, 2)
+        )
+        wanted = np.clip(wanted, 1, table.tiles)
+        return table.derive(split_k=ceil_div(table.tiles, ceil_div(table.tiles, wanted)))
+
+    def _tiles_per_split(self, table: Table) -> Any:
+        return ceil_div(ceil_div(self.products[0].k, table.tile_k), table.split_k)
+
+    def _splits(self, table: Table, product: Product) -> Any:
+        """A shallower product takes splits as deep as the first's, and so fewer of them."""
+        tiles = ceil_div(product.k, table.tile_k)
+        return ceil_div(tiles, ceil_div(tiles, ceil_div(tiles, self._tiles_per_split(table))))
+
+    def _product_blocks(self, table: Table, product: Product) -> Any:
+        tiles = ceil_div(product.m, table.tile_m) * ceil_div(product.n, table.tile_n)
+        return product.batch * tiles * self._splits(table, product)
+
+    def _blocks(self, table: Table) -> Any:
+        return sum(self._product_blocks(table, product) for product in self.products)
+
+    def _mean_depth(self, table: Table) -> Any:
+        """A block's tiles of depth, on average over the products."""
+        depths = (
+            self._product_blocks(table, p) * ceil_div(ceil_div(p.k, table.tile_k), self._splits(table, p))
+            for p in self.products
+        )
+        return sum(depths) / self._blocks(table)
+
+    def _partial_elements(self, table: Table, product: Product) -> Any:
+        matrices = product.batch * self._splits(table, product) * (table.split_k > 1)
+        return matrices * product.m * round_up(product.n, self._widest)
+
+    def _partial_bytes(self, table: Table) -> Any:
+        return sum(self._partial_elements(table, product) for product in self.products) * self._sum_bytes
+
+    def _workspace_fits(self, table: Table) -> Any:
+        return self._partial_bytes(table) + self.reserved_bytes <= workspace_limit(self.device)
+
+    def _reduction_us(self, table: Table) -> Any:
+        traffic_us = cost.memory_us(self.device, 1.5 * self._partial_bytes(table))
+        return (table.split_k > 1) * (1.5 * cost.LAUNCH_US + traffic_us)
+
+    def _declare_products(self, builder: Builder, table: Table) -> tuple[list[Alias], BufferArg]:
+        """Each product as a type, and the place of their partial sums. With none, the result stands in."""
+        sizes = [int(self._partial_elements(table, product)[0]) for product in self.products]
+        builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
+        aliases = [
+            product.alias(int(self._splits(table, product)[0]), sum(sizes[:index]) if sum(sizes) else -1)
+            for index, product in enumerate(self.products)
+        ]
+        builder.constants["PRODUCTS"] = instance("List", *aliases)
+        partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
+        return aliases, partials if sum(sizes) else self.products[0].c.buffer
+
+    def _launch_tiles(
+        self, builder: Builder, kernel: str, config: Config, block: Dim3, shared_bytes: int
+    ) -> None:
+        """A block for every tile and split of every product, and then the sum of any splits."""
+        table, first = Table.of(config), self.products[0]
+        _, partials = self._declare_products(builder, table)
+        builder.constants["SHARED_BYTES"] = shared_bytes
+        args = [first.a.buffer, first.b.buffer, *builder.result_args(first), partials]
+        builder.launches.append(
+            launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes)
+        )
+        if config["split_k"] > 1:
+            builder.reduce_splits(self.products, partials, config["split_k"])

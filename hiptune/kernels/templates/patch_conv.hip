@@ -1,0 +1,195 @@
+// Convolution on matrix instructions for few input channels and narrow groups, where a GEMM's gather would cost
+// more than its arithmetic.
+//
+// A block keeps the weights of TILE_K output columns in shared memory and strides over patches of TILE_H x TILE_W
+// output pixels. The image under a patch goes there too, once, as [h][w][group][channel], whatever its layout.
+// Lanes read their fragments straight from it, so each tap is only another offset. A warp's task is ROWS x COLUMNS
+// instructions. A group's output channels are padded to whole instructions, and its input channels to PADDED_C.
+// Constants: the sliding window of planning/sliding.py, Instruction, those above, and
+//   WARPS, RESIDENT  as elsewhere
+//   READ             input channels in one read of shared memory
+//   PIXEL_PITCH      elements from one pixel to the next there
+//   IN_VECTOR        input channels in one read of global memory
+//   OUT_VECTOR       elements per store, along whichever axis is contiguous
+//   WRITTEN          fragments that leave a warp together
+
+#include "epilogue.hip"
+#include "fragments.hip"
+
+using I = Instruction;
+constexpr int THREADS = WARP_SIZE * WARPS, TAPS = TAPS_H * TAPS_W;
+constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
+constexpr int PADDED_K = round_up(GROUP_K, I::N), BLOCK_GROUPS = ceil_div(TILE_K, PADDED_K);
+constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, TILE_K), DEPTH = TAPS * PADDED_C, STEPS = ceil_div(DEPTH, I::K);
+constexpr int WINDOW_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1;
+constexpr int WINDOW_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1;
+constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT_H, TILE_H);
+constexpr Unsigned PATCHES = Unsigned(IMAGES) * PATCHES_H * PATCHES_W;
+constexpr int PIXELS = TILE_H * TILE_W, HOLDERS = I::LANES / I::COPIES;  // the lanes with different parts of B
+
+// Shared memory holds the weights, then the window, then each warp's table.
+using Table = FragmentTable<I, WRITTEN, !CHANNELS_LAST>;
+constexpr int WEIGHTS_SIZE = TILE_K * STEPS * I::K, WINDOW_SIZE = round_up(WINDOW_H * WINDOW_W * PIXEL_PITCH, WIDEST<T>);
+static_assert((WEIGHTS_SIZE + WINDOW_SIZE) * sizeof(T) + WARPS * Table::SIZE * sizeof(Acc) <= SHARED_BYTES);
+using Sums = I::D[ROWS][COLUMNS];
+
+struct Patch {
+    Index image;
+    int h, w;
+
+    DEVICE explicit Patch(Unsigned index)
+        : image(index / (PATCHES_W * PATCHES_H)), h(index / PATCHES_W % PATCHES_H * TILE_H), w(index % PATCHES_W * TILE_W) {}
+};
+
+// The weights lie as the lanes will hold them: [fragment][step][lane][run].
+DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
+    constexpr int PIECE = smaller(I::RUN, WIDEST<T>), COUNT = WEIGHTS_SIZE / PIECE;
+    constexpr int BATCH = smaller(ceil_div(COUNT, THREADS), 32 / PIECE);
+#pragma unroll BATCH
+    for (unsigned first = 0; first < COUNT; first += THREADS) {
+        const unsigned index = first + thread, run = index * PIECE / I::RUN, lane = run % HOLDERS;
+        const unsigned column = first_column + run / (HOLDERS * STEPS) * I::N + b_column<I>(lane);
+        const unsigned group = column / PADDED_K, k = column % PADDED_K;
+        const T* const filter = w + (W_ORIGIN + Index(group) * W_STRIDE_G + Index(k) * W_STRIDE_K);
+        Vector<T, PIECE> piece;
+#pragma unroll
+        for (int e = 0; e < PIECE; ++e) {
+            const unsigned depth = run / HOLDERS % STEPS * I::K + I::share(lane) * I::RUN + index * PIECE % I::RUN + e;
+            const unsigned tap = depth / PADDED_C, c = depth % PADDED_C;
+            const bool real = (index < COUNT) & (group < GROUPS) & (k < GROUP_K) & (tap < TAPS) & (c < GROUP_C);
+            const Index offset = Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
+            piece.at[e] = load<1>(filter + offset, real).at[0];
+        }
+        if (index < COUNT) store(shared_memory<T>() + index * PIECE, piece);
+    }
+}
+
+// Brings a window through registers, so that the next one is on its way during the arithmetic.
+struct WindowLoader {
+    static constexpr int UNIT = larger(IN_VECTOR, smaller(READ, WIDEST<T>)), PER_PIXEL = BLOCK_GROUPS * PADDED_C / UNIT;
+    static constexpr int COUNT = WINDOW_H * WINDOW_W * PER_PIXEL, PASSES = ceil_div(COUNT, THREADS);
+    using Piece = Bytes<IN_VECTOR * sizeof(T)>;
+
+    const T* x;
+    unsigned first_group, thread;
+    Piece staged[PASSES][UNIT / IN_VECTOR];
+
+    // Neighbouring threads follow the image's contiguous axis.
+    static DEVICE unsigned pixel(unsigned index) { return X_STRIDE_C == 1 ? index / PER_PIXEL : index % (COUNT / PER_PIXEL); }
+    static DEVICE unsigned channel(unsigned index) { return UNIT * (X_STRIDE_C == 1 ? index % PER_PIXEL : index / (COUNT / PER_PIXEL)); }
+
+    DEVICE void fetch(const Patch& patch) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; ++pass) {
+            const unsigned index = pass * THREADS + thread, group = first_group + channel(index) / PADDED_C, c = channel(index) % PADDED_C;
+            const int h = patch.h * STRIDE_H - PAD_H + int(pixel(index) / WINDOW_W);
+            const int w = patch.w * STRIDE_W - PAD_W + int(pixel(index) % WINDOW_W);
+            const bool inside = (index < COUNT) & (group < GROUPS) & (unsigned(h) < IN_H) & (unsigned(w) < IN_W);
+            const T* const start = x + (patch.image * X_STRIDE_N + Index(group * GROUP_C + c) * X_STRIDE_C +
+                                        h * Index(X_STRIDE_H) + w * Index(X_STRIDE_W));
+#pragma unroll
+            for (int e = 0; e < UNIT; e += IN_VECTOR) {
+                const bool real = inside & (PADDED_C == GROUP_C || c + e < GROUP_C);
+                staged[pass][e / IN_VECTOR] = load<1>(reinterpret_cast<const Piece*>(start + e * Index(X_STRIDE_C)), real).at[0];
+            }
+        }
+    }
+
+    DEVICE void deposit() const {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; ++pass) {
+            const unsigned index = pass * THREADS + thread;
+            T* const to = shared_memory<T>() + WEIGHTS_SIZE + pixel(index) * PIXEL_PITCH + channel(index);
+            if (index < COUNT) store(reinterpret_cast<Piece*>(to), gather<UNIT / IN_VECTOR>(staged[pass]));
+        }
+    }
+};
+
+// Adds one step of depth. `corners` are the windows of the lane's pixels, in the first group of its columns.
+DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const T* weights, unsigned lane, Sums& sums) {
+    constexpr int READS = I::RUN / READ, SHARING = smaller(COLUMNS, PADDED_K / I::N);
+    unsigned offsets[READS];
+    bool real[READS];
+#pragma unroll
+    for (int read = 0; read < READS; ++read) {
+        const unsigned depth = step * I::K + I::share(lane) * I::RUN + read * READ, tap = depth / PADDED_C;
+        offsets[read] = (tap / TAPS_W * DILATION_H * WINDOW_W + tap % TAPS_W * DILATION_W) * PIXEL_PITCH + depth % PADDED_C;
+        real[read] = (step + 1) * I::K <= DEPTH || depth < DEPTH;
+    }
+#pragma unroll
+    for (int first = 0; first < COLUMNS; first += SHARING) {  // the columns of one group share their pixels
+        I::A pixels[ROWS];
+#pragma unroll
+        for (int i = 0; i < ROWS * I::A_ROWS; ++i) {
+            const T* const corner = corners[i / I::A_ROWS][i % I::A_ROWS] + first / SHARING * PADDED_C;
+            I::Word run[I::WORDS];
+#pragma unroll
+            for (int read = 0; read < READS; ++read)
+                scatter(run + read * READ / I::PACK, load_words<I, READ / I::PACK>(corner + offsets[read], real[read]));
+            set_run<I>(pixels[i / I::A_ROWS], i % I::A_ROWS, run);
+        }
+#pragma unroll
+        for (int j = first; j < first + SHARING; ++j) {
+            I::B filter;
+            set_run<I>(filter, 0, load_words<I, I::WORDS>(weights + (j * STEPS + step) * HOLDERS * I::RUN).at);
+#pragma unroll
+            for (int i = 0; i < ROWS; ++i) I::multiply(pixels[i], filter, sums[i][j], lane);
+        }
+        end_phase();
+    }
+}
+
+DEVICE void write(const Patch& patch, unsigned first_pixel, unsigned first_column, const I::D* sums, const Output& output, unsigned thread) {
+    Acc* const table = reinterpret_cast<Acc*>(shared_memory<T>() + WEIGHTS_SIZE + WINDOW_SIZE) + thread / WARP_SIZE * Table::SIZE;
+    Table::write<OUT_VECTOR>(table, sums, thread % WARP_SIZE, [&](unsigned line, unsigned place, auto values) {
+        const unsigned pixel = first_pixel + (CHANNELS_LAST ? line : place), column = first_column + (CHANNELS_LAST ? place : line);
+        const int h = patch.h + pixel / TILE_W, w = patch.w + pixel % TILE_W, channel = column / PADDED_K * GROUP_K + column % PADDED_K;
+        const bool in_patch = PIXELS % (ROWS * I::M) == 0 || pixel < PIXELS;
+        const bool in_image = (OUT_H % TILE_H == 0 || h < OUT_H) & (OUT_W % TILE_W == 0 || w < OUT_W);
+        const bool in_group = (PADDED_K == GROUP_K || column % PADDED_K < GROUP_K) & (GROUPS * PADDED_K % TILE_K == 0 || channel < GROUPS * GROUP_K);
+        const Index offset = patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W);
+        if (in_patch & in_image & in_group) output.finish<CHANNELS_LAST>(offset, channel, values);
+    });
+}
+
+DEVICE void run_task(const Patch& patch, unsigned task, unsigned block_column, const Output& output, unsigned thread) {
+    constexpr int SLICES = TILE_K / (COLUMNS * I::N);
+    const unsigned lane = thread % WARP_SIZE, first_pixel = task / SLICES * (ROWS * I::M), column = task % SLICES * (COLUMNS * I::N);
+    const T* corners[ROWS][I::A_ROWS];
+#pragma unroll
+    for (int i = 0; i < ROWS * I::A_ROWS; ++i) {
+        const unsigned pixel = smaller(first_pixel + i / I::A_ROWS * I::M + a_row<I>(lane, i % I::A_ROWS), PIXELS - 1u);
+        const unsigned corner = pixel / TILE_W * STRIDE_H * WINDOW_W + pixel % TILE_W * STRIDE_W;
+        corners[i / I::A_ROWS][i % I::A_ROWS] = shared_memory<T>() + WEIGHTS_SIZE + corner * PIXEL_PITCH + column / PADDED_K * PADDED_C;
+    }
+    const T* const weights = shared_memory<T>() + column * STEPS * I::K + lane % HOLDERS * I::RUN;
+    Sums sums = {};
+    constexpr int UNROLLED = STEPS * ROWS * COLUMNS <= 512 ? STEPS : 2;
+#pragma unroll UNROLLED
+    for (int step = 0; step < STEPS; ++step) multiply(step, corners, weights, lane, sums);
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+        for (int j = 0; j < COLUMNS; j += WRITTEN)
+            write(patch, first_pixel + i * I::M, block_column + column + j * I::N, sums[i] + j, output, thread);
+}
+
+KERNEL(THREADS, RESIDENT) patch_conv(const T* x, const T* w, const T* bias, const T* addend, T* out) {
+    await_earlier_launches();
+    constexpr int TASKS = ceil_div(PIXELS, ROWS * I::M) * (TILE_K / (COLUMNS * I::N));
+    const unsigned thread = thread_index<THREADS>(), first_column = blockIdx.x % CHANNEL_BLOCKS * TILE_K;
+    const Unsigned first = blockIdx.x / CHANNEL_BLOCKS, stride = gridDim.x / CHANNEL_BLOCKS;
+    WindowLoader window = {x, first_column / PADDED_K, thread};
+    window.fetch(Patch(first));
+    stage_weights(w, first_column, thread);
+#pragma unroll 1
+    for (Unsigned index = first; index < PATCHES; index += stride) {
+        window.deposit();
+        __syncthreads();
+        if (index + stride < PATCHES) window.fetch(Patch(index + stride));
+#pragma unroll 1
+        for (unsigned task = thread / WARP_SIZE; task < TASKS; task += WARPS)
+            run_task(Patch(index), task, first_column, Output{bias, addend, out}, thread);
+        __syncthreads();
+    }
+}

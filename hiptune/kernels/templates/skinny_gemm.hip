@@ -1,0 +1,112 @@
+// GEMM with few rows, whose time is that of reading B (a Linear layer's weights) once.
+//
+// Both operands go from global memory straight into a matrix instruction's fragments, with no barrier: a lane
+// reads 16 or 32 bytes of a row, which feed several instructions. The weights take the instruction's wider
+// side. A block takes TILE_N of their rows, and its WARPS warps take turns along the depth, UNROLL reads at a time.
+// Constants: Instruction, WARPS, TILE_N, UNROLL, PRODUCTS, RESIDENT.
+
+#include "fragments.hip"
+#include "product.hip"
+
+using I = Instruction;
+constexpr int THREADS = WARP_SIZE * WARPS;
+constexpr int READ = larger(WIDEST<T>, I::RUN), STEP = READ * I::SHARES, TILE_K = WARPS * UNROLL * STEP;
+
+// A lane's part of COUNT fragments of one operand, which have LANE_ROWS rows in each lane.
+template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
+    using Fragment = Vector<I::Word, LANE_ROWS * I::WORDS>;
+    static constexpr int HEIGHT = LANE_ROWS * I::N;
+
+    const T* starts[COUNT][LANE_ROWS];
+    bool inside[COUNT][LANE_ROWS];
+    Vector<I::Word, READ / I::PACK> words[UNROLL][COUNT][LANE_ROWS];
+
+    DEVICE Stream(const T* data, Unsigned batch, Unsigned first_row, unsigned lane) {
+#pragma unroll
+        for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
+            const int f = i / LANE_ROWS, r = i % LANE_ROWS;
+            const Unsigned row = first_row + f * HEIGHT + a_row<I>(lane, r);
+            inside[f][r] = on_axis<typename Source::Rows, COUNT * HEIGHT>(row);
+            starts[f][r] = data + (Source::matrix(batch) + Source::Rows::at(row)).offset;
+        }
+    }
+
+    DEVICE void read(int slot, Unsigned k) {
+        const bool in_depth = on_axis<typename Source::Columns, TILE_K>(k);
+#pragma unroll
+        for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
+            const int f = i / LANE_ROWS, r = i % LANE_ROWS;
+            words[slot][f][r] = load_words<I, READ / I::PACK, ONCE>(starts[f][r] + k, in_depth & inside[f][r]);
+        }
+    }
+
+    DEVICE Fragment fragment(int slot, int f, int instruction) const {
+        Fragment fragment;
+#pragma unroll
+        for (int r = 0; r < LANE_ROWS; ++r) set_run<I>(fragment, r, words[slot][f][r].at + instruction * I::WORDS);
+        return fragment;
+    }
+};
+
+template <class P> struct Skinny {
+    static constexpr int ROWS = TILE_N / I::M, COLUMNS = ceil_div(P::M, I::N), TILE_M = COLUMNS * I::N;
+    using Part = Tile<P, TILE_M, TILE_N>;
+    using Table = FragmentTable<I, COLUMNS, true>;
+    using Sums = I::D[ROWS][COLUMNS];
+    static constexpr long long BLOCKS = Part::COUNT, DEPTH_TILES = ceil_div(P::K, TILE_K);
+    static constexpr long long TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
+
+    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output, Acc* partials) {
+        const Part tile(block);
+        const unsigned thread = thread_index<THREADS>(), warp = thread / WARP_SIZE, lane = thread % WARP_SIZE;
+        Stream<typename P::B, ROWS, I::A_ROWS, true> weights(b, tile.batch, tile.n, lane);
+        Stream<typename P::A, COLUMNS, 1, false> tokens(a, tile.batch, 0, lane);
+        const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT), end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
+        const auto read = [&](Unsigned index, int slot) {
+            const Unsigned k = index * TILE_K + (warp * UNROLL + slot) * STEP + I::share(lane) * READ;
+            weights.read(slot, k);
+            tokens.read(slot, k);
+        };
+
+        Sums sums = {};
+        const auto multiply = [&](int slot) {
+#pragma unroll
+            for (int n = 0; n < READ / I::RUN; ++n)
+#pragma unroll
+                for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+                    for (int j = 0; j < COLUMNS; ++j)
+                        I::multiply(weights.fragment(slot, i, n), tokens.fragment(slot, j, n), sums[i][j], lane);
+        };
+#pragma unroll 1
+        for (Unsigned index = first; index < end; ++index) {
+#pragma unroll
+            for (int slot = 0; slot < UNROLL; ++slot) read(index, slot);
+            end_phase();
+#pragma unroll
+            for (int slot = 0; slot < UNROLL; ++slot) multiply(slot);
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
+        __syncthreads();
+        add_warps(tile, thread, sink_for(tile, output, partials));
+    }
+
+    template <class Sink> static DEVICE void add_warps(const Part& tile, unsigned thread, const Sink& sink) {
+        constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>), PER_ROW = TILE_N / VECTOR;
+#pragma unroll 1
+        for (unsigned index = thread; index < P::M * PER_ROW; index += THREADS) {
+            const unsigned m = index / PER_ROW, n = index % PER_ROW * VECTOR;
+            const Acc* const cell = shared_memory<Acc>() + n / I::M * Table::SIZE + m * Table::PITCH + n % I::M;
+            Vector<Acc, VECTOR> total = {};
+#pragma unroll 8
+            for (int warp = 0; warp < WARPS; ++warp) total += load<VECTOR>(cell + warp * ROWS * Table::SIZE);
+            sink.put(m, tile.n + n, total);
+        }
+    }
+};
+
+KERNEL(THREADS, RESIDENT) skinny_gemm(const T* a, const T* b, const T* bias, const T* addend, T* out, Acc* partials) {
+    await_earlier_launches();
+    run_job<Skinny>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out}, partials);
+}

@@ -1,0 +1,121 @@
+"""GEMM with few rows."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hiptune.kernels.planning import cost, instructions
+from hiptune.kernels.planning.builder import Builder
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, round_up
+from hiptune.kernels.planning.instructions import Instruction, M
+from hiptune.kernels.planning.product import gemm_product
+from hiptune.kernels.planning.tiling import Tiling
+from hiptune.kernels.space import Column, Space, Table
+from hiptune.kernels.template import Build, Method, Template
+from hiptune.model.device import DeviceInfo
+from hiptune.model.gemm import Gemm
+from hiptune.model.plan import Config
+
+MAX_ROWS = 64
+
+
+class SkinnyGemm(Template[Gemm]):
+    name = "skinny_gemm"
+    summary = "Up to 64 rows times a Linear layer's weights, which stream once into matrix instructions"
+    ops = ("gemm",)
+    parameters = {
+        "warps": "warps of a block, which share the depth",
+        "tile_n": "rows of the weights that a block takes",
+        "unroll": "reads of each row that a lane has in flight",
+        "split_k": "blocks that share one tile's reduction",
+    }
+    optional_includes = ("split_k.hip",)
+
+    def serves(self, problem: Gemm, device: DeviceInfo) -> bool:
+        instruction = instructions.instruction(device, problem.dtype)
+        if instruction is None or problem.m > MAX_ROWS or problem.k % instruction.wide_run:
+            return False
+        views = gemm_product(problem).sides
+        return all(view.along_columns and view.vector * view.element_bytes == VECTOR_BYTES for view in views)
+
+    def method(self, config: Config) -> Method:
+        return "matrix"
+
+    def space(self, problem: Gemm, device: DeviceInfo) -> Space:
+        stream = _Stream(problem, device, [gemm_product(problem)])
+        table = stream.table()
+        return table.ranked(self.parameters, stream.estimate_us(table), [table.tile_k])
+
+    def build(self, problem: Gemm, device: DeviceInfo, config: Config) -> Build:
+        builder = Builder(problem, device)
+        _Stream(problem, device, [gemm_product(problem)]).add_launches(builder, self.name, config)
+        return builder.finish()
+
+
+class _Stream(Tiling):
+    @cached_property
+    def _instruction(self) -> Instruction:
+        return instructions.required(self.device, self.problem.dtype)
+
+    def _with_tiles(self, table: Table) -> Table:
+        table = table.vary(tile_m=[round_up(self.products[0].m, self._instruction.n)])
+        return table.derive(tile_k=table.warps * table.unroll * self._instruction.wide_k)
+
+    def table(self) -> Table:
+        product, device = self.products[0], self.device
+        table = Table().vary(warps=(1, 2, 4, 7, 8, 14, 16), tile_n=(16, 32, 48, 64), unroll=(1, 2, 4, 8))
+        table = self._with_tiles(table)
+        needed = (table.tile_k < 2 * product.k) | (table.tile_k == table.tile_k.min())
+        table = table.keep(
+            needed & (table.tile_n < product.n + M)
+            & cost.registers_fit(device, self._threads(table), self._registers(table))
+            & (self._shared_bytes(table) <= device.shared_bytes_per_block)
+        )  # fmt: skip
+        table = self._vary_splits(table, (0, 2, 4, 8)).distinct(SkinnyGemm.parameters)
+        return table.keep(self._workspace_fits(table))
+
+    def _threads(self, table: Table) -> Any:
+        return table.warps * self.device.warp_size
+
+    def _registers(self, table: Table) -> Any:
+        instruction = self._instruction
+        lane_rows = (table.tile_m + table.tile_n) // instruction.n
+        sums = table.tile_m * table.tile_n // self.device.warp_size * self._sum_bytes // 4
+        return (
+            sums + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2) + 28
+        )
+
+    def _shared_bytes(self, table: Table) -> Any:
+        fragments = table.tile_m // self._instruction.n
+        return table.warps * table.tile_n // M * self._instruction.table_bytes(fragments, transposed=True)
+
+    def _resident(self, table: Table) -> Column:
+        sizes = (self._threads(table), self._registers(table), self._shared_bytes(table))
+        return cost.resident_blocks(self.device, self._blocks(table), *sizes)
+
+    def estimate_us(self, table: Table) -> Column:
+        device, product, size = self.device, self.products[0], self.problem.dtype.size
+        blocks, rounds = self._blocks(table), self._tiles_per_split(table)
+        # A block waits out the memory's latency once a round, so speed is a matter of bytes in flight.
+        waves = ceil_div(blocks, self._resident(table) * device.compute_units)
+        waiting_us = waves * (rounds + 1) * 1.5 * cost.MEMORY_LATENCY_CYCLES / device.clock_mhz
+        block_bytes = rounds * table.tile_k * (table.tile_n + product.m) * size
+        intake_us = ceil_div(blocks, device.compute_units) * block_bytes / 40 / device.clock_mhz
+        memory_us = cost.memory_us(device, self.problem.traffic_bytes, blocks * block_bytes)
+        busy_us = cost.overlapped(memory_us, np.maximum(waiting_us, intake_us))
+        return np.asarray(cost.LAUNCH_US + busy_us + self._reduction_us(table))
+
+    def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
+        table = self._with_tiles(Table.of(config))
+        builder.constants |= {name.upper(): config[name] for name in ("warps", "tile_n", "unroll")}
+        builder.constants |= {
+            "Instruction": self._instruction.alias,
+            "RESIDENT": int(self._resident(table)[0]),
+        }
+        tiles = config | {"tile_m": int(table.tile_m[0]), "tile_k": int(table.tile_k[0])}
+        block = (int(self._threads(table)[0]), 1, 1)
+        self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))
+
+
+TEMPLATE = SkinnyGemm()

@@ -1,0 +1,101 @@
+"""A device that runs plans for sm_90 through `hopper_double.h`, and checks tensor maps as the driver would."""
+
+import ctypes
+import re
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from hiptune.devices.targets import describe
+
+_FOOTER = """
+const bool transposed_a = TRANSPOSE_A, transposed_b = TRANSPOSE_B;
+template <class In> float as_float(In value) { return widen(value); }
+#define EXPORT(K) extern "C" const char* run_##K(void** args, const unsigned* sizes) { return gpu::launch(K, args, sizes); }
+"""
+
+
+class HopperDouble:
+    # With few units, small problems make blocks stride over several tiles.
+    info = describe("sm_90").model_copy(update={"compute_units": 10})
+    stream = 0
+
+    def __init__(self):
+        self._memories = {}
+
+    def allocate(self, size):
+        memory = np.empty(size + 256, np.uint8)
+        address = -(-memory.ctypes.data // 256) * 256
+        self._memories[address] = memory
+        return address
+
+    def free(self, address):
+        del self._memories[address]
+
+    def upload(self, address, data):
+        ctypes.memmove(address, data, len(data))
+
+    def download(self, address, size):
+        return ctypes.string_at(address, size)
+
+    def load_source(self, source):
+        exports = (
+            f"EXPORT({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", source, re.MULTILINE)
+        )
+        header = Path(__file__).with_suffix(".h")
+        with tempfile.TemporaryDirectory() as folder:
+            options = ["-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-Wno-psabi", "-shared", "-fPIC"]
+            options += ["-fno-gnu-unique", "-Wl,-Bsymbolic"]  # the CPU backend's runtime has the same names
+            command = ["c++", *options, "-include", header, "-x", "c++", "-", "-o", f"{folder}/kernel.so"]
+            subprocess.run(command, input=source + _FOOTER + "".join(exports), text=True, check=True)
+            return _Module(ctypes.CDLL(f"{folder}/kernel.so"))
+
+
+class _Module:
+    def __init__(self, library):
+        self._library = library
+
+    def launcher(self, launch):
+        function = self._library[f"run_{launch.kernel}"]
+        function.restype = ctypes.c_char_p
+        sizes = (ctypes.c_uint * 5)(launch.grid[0], *launch.block[:2], launch.cluster[0], launch.shared_bytes)
+
+        def run(addresses, stream):
+            values = [_encoded(arg, addresses) for arg in launch.args]
+            assert function((ctypes.c_char_p * len(values))(*values), sizes) is None
+
+        return run
+
+    def close(self):
+        pass
+
+
+def _encoded(arg, addresses):
+    if arg.kind == "scalar":
+        return struct.pack("q", arg.value)
+    address = addresses[arg.name] + arg.offset
+    if arg.kind == "buffer":
+        return struct.pack("q", address)
+    rank, size, walk = len(arg.extents), arg.dtype.size, arg.im2col
+    assert all(number % 16 == 0 for number in (address, *arg.strides))
+    assert len(arg.strides) + 1 == rank <= 5
+    assert max(arg.box) <= 256
+    assert arg.box[0] * size == arg.swizzle_bytes in (32, 64, 128)
+    assert arg.box[2:] == (() if walk else (1,) * (rank - 2))
+    corners = (walk.lower, walk.upper, walk.stride) if walk else ((), (), ())
+    numbers = [
+        *_padded((size, *arg.strides), 5),
+        *_padded(arg.extents, 5),
+        *arg.box[:2],
+        size,
+        arg.dtype == "tf32",
+    ]
+    numbers += [number for values in corners for number in _padded(values, 3)]
+    return struct.pack("6q5i13h", address, *numbers).ljust(128, b"\0")
+
+
+def _padded(values, count):
+    return (*values, *[0] * count)[:count]
