@@ -1,5 +1,7 @@
 """Every template, through every view, compiles with the vendors' real compilers."""
 
+import re
+
 import pytest
 
 from hiptune.devices.targets import describe
@@ -45,17 +47,90 @@ CASES = {
     "transform-fp32": ("tensor_transform", {"op": "transform", "shape": "500x14", "dtype": "fp32"}),
     "transform-too-big-to-fuse": ("tensor_transform", {"op": "transform", "shape": "100x32"}),
 }
+HALF = {"dtype": "fp16", "layout": "nhwc"}
+MATRIX_CASES = {
+    "gemm": ("warp_mma", {"op": "gemm", "shape": "2048x2048x1024", "dtype": "fp16"}),
+    "linear": (
+        "warp_mma",
+        {"op": "gemm", "shape": "999x1001x1003", "dtype": "bf16", "trans_b": True, **FUSED},
+    ),
+    "forward": ("warp_mma", LAYER | HALF),
+    "forward-nchw": ("warp_mma", LAYER | {"dtype": "bf16"}),
+    "backward_data": ("warp_mma", LAYER | HALF | {"direction": "backward_data", "stride": 2}),
+    "backward_weight": ("warp_mma", LAYER | HALF | {"direction": "backward_weight"}),
+    "skinny": ("skinny_gemm", {"op": "gemm", "shape": "20x5120x5120", "dtype": "bf16", "trans_b": True}),
+    "first-layer": ("patch_conv", CASES["first-layer"][1] | HALF),
+    "narrow-groups": ("patch_conv", {"op": "conv", "shape": "16x128x40x40,128x4x3x3", "pad": 1} | HALF),
+}
+HOPPER_CASES = {
+    **{
+        name: ("hopper_wgmma", fields)
+        for name, (template, fields) in MATRIX_CASES.items()
+        if template == "warp_mma"
+    },
+    "tf32-3d": (
+        "hopper_wgmma",
+        CASES["forward-3d-fp16"][1] | {"dtype": "tf32", "shape": "2x64x8x9x10,64x32x3x3x3"},
+    ),
+}
+MATRIX_INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}
 
 
 def test_the_cases_cover_every_template():
-    assert {template for template, _ in CASES.values()} == set(registry.templates())
+    cases = (*CASES.values(), *MATRIX_CASES.values(), *HOPPER_CASES.values())
+    assert {template for template, _ in cases} == set(registry.templates())
 
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("arch", AMD + NVIDIA)
 def test_the_default_config_compiles(arch, case):
-    device, (template, fields) = describe(arch), CASES[case]
-    program = registry.default_candidate(parse_problem(fields), device, [template]).program
+    compile_default(arch, *CASES[case])
+
+
+@pytest.mark.parametrize("case", MATRIX_CASES)
+@pytest.mark.parametrize("arch", AMD + NVIDIA)
+def test_a_matrix_template_compiles_to_matrix_instructions(arch, case):
+    binary = compile_default(arch, *MATRIX_CASES[case])
+    if arch in MATRIX_INSTRUCTIONS:
+        assert any(line.startswith(MATRIX_INSTRUCTIONS[arch]) for line in code_object.disassemble(binary))
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("case", HOPPER_CASES)
+def test_the_hopper_template_compiles(case):
+    compile_default("sm_90", *HOPPER_CASES[case])
+
+
+@pytest.mark.parametrize("case", ["gemm", "forward"])
+@pytest.mark.parametrize("arch", AMD)
+def test_the_half_precision_default_multiplies_matrices_from_wide_loads(arch, case):
+    listing = "\n".join(code_object.disassemble(compile_default(arch, None, MATRIX_CASES[case][1])))
+    assert MATRIX_INSTRUCTIONS[arch] in listing
+    assert re.search("global_load_(dwordx4|b128)", listing)
+    assert re.search("ds_(read|load)_b128", listing)
+
+
+@pytest.mark.hiprtc
+@pytest.mark.parametrize(
+    ("arch", "dtype", "instruction"),
+    [
+        ("gfx90a", "fp32", "v_mfma_f32_16x16x4f32"),
+        ("gfx90a", "tf32", "v_mfma_f32_16x16x4f32"),
+        ("gfx90a", "fp64", "v_mfma_f64_16x16x4f64"),
+        ("gfx942", "fp32", "v_mfma_f32_16x16x4_f32"),
+        ("gfx942", "tf32", "v_mfma_f32_16x16x8_xf32"),
+        ("gfx942", "fp64", "v_mfma_f64_16x16x4_f64"),
+    ],
+)
+def test_cdna_has_matrix_instructions_for_the_wide_types(arch, dtype, instruction):
+    binary = compile_default(arch, "warp_mma", {"op": "gemm", "shape": "1024x1024x512", "dtype": dtype})
+    assert {line.split()[0] for line in code_object.disassemble(binary) if "mfma" in line} == {instruction}
+
+
+def compile_default(arch, template, fields):
+    """On AMD, also checks that no kernel uses scratch memory."""
+    device = describe(arch)
+    program = registry.default_candidate(parse_problem(fields), device, template and [template]).program
     assert violation(program.plan, device) is None
     binary = compiled(device, program.source)
     for launch in program.plan.launches:
@@ -65,6 +140,7 @@ def test_the_default_config_compiles(arch, case):
             assert list(kernel.arg_sizes) == [8] * len(launch.args)
         else:
             assert f".text.{launch.kernel}\0".encode() in binary
+    return binary
 
 
 @pytest.mark.parametrize("case", ["gemm-split-bf16", "forward-3d-fp16", "im2col", "transform"])

@@ -56,6 +56,8 @@ template <class P> struct FmaLoop {
                     sums[i][j] += a[i] * b[j];
                 }
             }
+            settle(sums);
+            end_phase();
         }
     };
 
@@ -92,7 +94,6 @@ template <class P> struct FmaLoop {
                     const Fragments current = next;
                     next.read(lines_a, lines_b, seat, step);
                     current.multiply_into(sums);
-                    end_phase();
                 }
                 if (done < STEPS) {
                     lines_a += LoaderA::line(UNROLL);

@@ -82,8 +82,8 @@ template <class I> DEVICE unsigned a_row(unsigned lane, int r) { return I::a_cel
 template <class I> DEVICE unsigned b_column(unsigned lane) { return I::b_cell(lane, 0).column; }
 
 // Puts a run into row r of a fragment of A, or into a fragment of B.
-template <class I, int SLOTS>
+template <class I, bool ROUND = true, int SLOTS>
 DEVICE void set_run(Vector<typename I::Word, SLOTS>& fragment, int r, const typename I::Word* run) {
 #pragma unroll
-    for (int w = 0; w < I::WORDS; ++w) fragment.at[r + SLOTS / I::WORDS * w] = I::rounded(run[w]);
+    for (int w = 0; w < I::WORDS; ++w) fragment.at[r + SLOTS / I::WORDS * w] = ROUND ? I::rounded(run[w]) : run[w];
 }

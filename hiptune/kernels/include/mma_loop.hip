@@ -99,6 +99,7 @@ template <class P, class I = Instruction> struct MmaLoopOn {
                 fragments.read(tiles, seat, step);
                 set_priority<1>();
                 fragments.multiply_into(sums, seat.lane);
+                settle(sums);
                 set_priority<0>();
             }
             end_phase();

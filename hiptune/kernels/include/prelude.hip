@@ -56,6 +56,15 @@ DEVICE void end_phase() {
 #endif
 }
 
+// Makes AMD's compiler finish these sums here. It would otherwise put their arithmetic off until after later loads.
+template <class Sums> DEVICE void settle(Sums& sums) {
+#if HIPTUNE_AMD
+    Acc* const flat = reinterpret_cast<Acc*>(&sums);
+#pragma unroll
+    for (int i = 0; i < sizeof sums / sizeof(Acc); ++i) asm volatile("" : "+v"(flat[i]));
+#endif
+}
+
 template <int LEVEL> DEVICE void set_priority() {
 #if HIPTUNE_AMD
     __builtin_amdgcn_s_setprio(LEVEL);

@@ -11,7 +11,7 @@ from hiptune.model.device import DeviceInfo
 LAUNCH_US = 1.4
 MEMORY_LATENCY_CYCLES = 800
 MAX_REGISTERS = 255
-_AMD_REGISTERS = 176  # its compiler keeps addresses in 64 bits, and needs a wider margin
+_AMD_REGISTERS = 160  # its compiler keeps addresses in 64 bits, and needs a wider margin
 _CACHE_SPEEDUP = 1.8  # of the last-level cache over memory
 _MAX_BLOCKS_PER_UNIT = 16
 SHARED_RESERVE = 1024  # the runtime's own bytes in each block

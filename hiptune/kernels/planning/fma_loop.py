@@ -59,8 +59,9 @@ class FmaLoop(Tiling):
         useful = (table.stages == 2) | ((table.fetch == ASYNC) & (table.stages <= tiles))
         whole = (table.halvings == 0) | (steps % (8 << table.halvings) == 0)
         unrolled = table.unroll * table.tile_m * table.tile_n // (table.bx * table.by)
-        sensible = (unrolled <= _MAX_UNROLLED_FMA) & (
-            (table.halvings == 0) | (unrolled >= _MAX_UNROLLED_FMA // 4)
+        most = _MAX_UNROLLED_FMA // min(len(self.products), 2)  # each product has a loop of its own
+        sensible = ((unrolled <= most) | (table.unroll <= 8)) & (
+            (table.halvings == 0) | (unrolled >= most // 4)
         )
         table = table.keep(useful & whole & sensible & self._fits(table))
         # The count of registers is a guess, so the search may squeeze a kernel or give it room.

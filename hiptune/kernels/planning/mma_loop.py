@@ -121,7 +121,9 @@ class MmaLoop(Tiling):
         sets = 2 if instruction.nvidia else instruction.wide_run // instruction.run
         registers = sums + sets * (rows * instruction.a_registers + columns * instruction.b_registers) + 26
         for view, _, loads in self._operands(table, self.products[0]):
-            staged = 0 if self._copies_directly(view) else ceil_div(view.vector * view.element_bytes, 4)
+            # A vector that must be turned is taken apart, and each element may then have a register of its own.
+            element_bytes = view.element_bytes if view.along_columns else max(view.element_bytes, 4)
+            staged = 0 if self._copies_directly(view) else ceil_div(view.vector * element_bytes, 4)
             registers = (
                 registers + loads * staged + loads * (1 + 2 * any(view.bounds)) // (2 - view.along_columns)
             )

@@ -38,7 +38,7 @@ _BARRIER_BYTES = 16 * _MAX_STAGES
 _SHORTLIST = 500
 # Per compute unit and cycle.
 _HALF_FMA, _SHARED_BYTES, _INTAKE_BYTES = 2048, 140, 58
-_LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1500, 190
+_LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1300, 190
 _SUSTAINED_CLOCK = 0.86  # of the nominal one, with the matrix units busy
 _CACHE_SPEEDUP = 2.4
 
@@ -231,7 +231,9 @@ class WgmmaLoop(Tiling):
             / _INTAKE_BYTES
         )
         stage = cost.overlapped(np.maximum(multiplying, reading) + 20, 0.8 * loading)
-        paced = np.maximum(_LATENCY_CYCLES / (table.stages - 1.3), _SHORTEST_STAGE_CYCLES) / together
+        paced = (
+            np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
+        )
         stage = np.maximum.reduce([stage, loading, paced])
 
         sums = np.minimum(table.tile_m, round_up(first.m, _WARP_ROWS)) * table.tile_n

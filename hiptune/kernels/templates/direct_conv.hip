@@ -99,7 +99,9 @@ DEVICE void slide(const T* start, int first_h, int first_w, bool plane_inside, c
 #pragma unroll
                 for (int k = 0; k < TILE_K; ++k) sums[h][w][k] += values[ACROSS_GROUPS ? k : c] * weight[k];
             }
+            settle(sums);
         }
+        end_phase();
     }
 }
 

@@ -41,6 +41,21 @@ struct Patch {
         : image(index / (PATCHES_W * PATCHES_H)), h(index / PATCHES_W % PATCHES_H * TILE_H), w(index % PATCHES_W * TILE_W) {}
 };
 
+// The shares take turns, READ values at a time, so the lanes of one read lie side by side.
+DEVICE unsigned depth_in_step(unsigned share, unsigned e) { return (e / READ * I::SHARES + share) * READ + e % READ; }
+
+// TF32 is rounded once, on its way to shared memory.
+template <class Piece> DEVICE Piece rounded(const Piece& piece) {
+    if constexpr (!SAME<T, float>) {
+        return piece;
+    } else {
+        auto values = bit_cast<Vector<float, sizeof(Piece) / 4>>(piece);
+#pragma unroll
+        for (float& value : values.at) value = I::rounded(value);
+        return bit_cast<Piece>(values);
+    }
+}
+
 // The weights lie as the lanes will hold them: [fragment][step][lane][run].
 DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
     constexpr int PIECE = smaller(I::RUN, WIDEST<T>), COUNT = WEIGHTS_SIZE / PIECE;
@@ -54,19 +69,19 @@ DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
         Vector<T, PIECE> piece;
 #pragma unroll
         for (int e = 0; e < PIECE; ++e) {
-            const unsigned depth = run / HOLDERS % STEPS * I::K + I::share(lane) * I::RUN + index * PIECE % I::RUN + e;
+            const unsigned depth = run / HOLDERS % STEPS * I::K + depth_in_step(I::share(lane), index * PIECE % I::RUN + e);
             const unsigned tap = depth / PADDED_C, c = depth % PADDED_C;
             const bool real = (index < COUNT) & (group < GROUPS) & (k < GROUP_K) & (tap < TAPS) & (c < GROUP_C);
             const Index offset = Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
             piece.at[e] = load<1>(filter + offset, real).at[0];
         }
-        if (index < COUNT) store(shared_memory<T>() + index * PIECE, piece);
+        if (index < COUNT) store(shared_memory<T>() + index * PIECE, rounded(piece));
     }
 }
 
 // Brings a window through registers, so that the next one is on its way during the arithmetic.
 struct WindowLoader {
-    static constexpr int UNIT = larger(IN_VECTOR, smaller(READ, WIDEST<T>)), PER_PIXEL = BLOCK_GROUPS * PADDED_C / UNIT;
+    static constexpr int UNIT = common_divisor(PADDED_C, WIDEST<T>), PER_PIXEL = BLOCK_GROUPS * PADDED_C / UNIT;
     static constexpr int COUNT = WINDOW_H * WINDOW_W * PER_PIXEL, PASSES = ceil_div(COUNT, THREADS);
     using Piece = Bytes<IN_VECTOR * sizeof(T)>;
 
@@ -100,7 +115,7 @@ struct WindowLoader {
         for (int pass = 0; pass < PASSES; ++pass) {
             const unsigned index = pass * THREADS + thread;
             T* const to = shared_memory<T>() + WEIGHTS_SIZE + pixel(index) * PIXEL_PITCH + channel(index);
-            if (index < COUNT) store(reinterpret_cast<Piece*>(to), gather<UNIT / IN_VECTOR>(staged[pass]));
+            if (index < COUNT) store(reinterpret_cast<Piece*>(to), rounded(gather<UNIT / IN_VECTOR>(staged[pass])));
         }
     }
 };
@@ -108,13 +123,17 @@ struct WindowLoader {
 // Adds one step of depth. `corners` are the windows of the lane's pixels, in the first group of its columns.
 DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const T* weights, unsigned lane, Sums& sums) {
     constexpr int READS = I::RUN / READ, SHARING = smaller(COLUMNS, PADDED_K / I::N);
-    unsigned offsets[READS];
+    int offsets[READS];
     bool real[READS];
 #pragma unroll
     for (int read = 0; read < READS; ++read) {
-        const unsigned depth = step * I::K + I::share(lane) * I::RUN + read * READ, tap = depth / PADDED_C;
-        offsets[read] = (tap / TAPS_W * DILATION_H * WINDOW_W + tap % TAPS_W * DILATION_W) * PIXEL_PITCH + depth % PADDED_C;
-        real[read] = (step + 1) * I::K <= DEPTH || depth < DEPTH;
+        // Where all shares read the same tap, its offset is a constant.
+        constexpr bool ONE_TAP = PADDED_C % (I::SHARES * READ) == 0;
+        const unsigned first = step * I::K + depth_in_step(0, read * READ), own = I::share(lane) * READ;
+        const unsigned depth = first + (ONE_TAP ? 0 : own), tap = depth / PADDED_C;
+        const unsigned pixel = tap / TAPS_W * DILATION_H * WINDOW_W + tap % TAPS_W * DILATION_W;
+        offsets[read] = pixel * PIXEL_PITCH + depth % PADDED_C + (ONE_TAP ? own : 0);
+        real[read] = first + I::SHARES * READ <= DEPTH || depth < DEPTH;
     }
 #pragma unroll
     for (int first = 0; first < COLUMNS; first += SHARING) {  // the columns of one group share their pixels
@@ -126,12 +145,11 @@ DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const
 #pragma unroll
             for (int read = 0; read < READS; ++read)
                 scatter(run + read * READ / I::PACK, load_words<I, READ / I::PACK>(corner + offsets[read], real[read]));
-            set_run<I>(pixels[i / I::A_ROWS], i % I::A_ROWS, run);
+            set_run<I, false>(pixels[i / I::A_ROWS], i % I::A_ROWS, run);
         }
 #pragma unroll
         for (int j = first; j < first + SHARING; ++j) {
-            I::B filter;
-            set_run<I>(filter, 0, load_words<I, I::WORDS>(weights + (j * STEPS + step) * HOLDERS * I::RUN).at);
+            const I::B filter = load_words<I, I::WORDS>(weights + (j * STEPS + step) * HOLDERS * I::RUN);
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) I::multiply(pixels[i], filter, sums[i][j], lane);
         }

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -88,9 +88,14 @@ class _Layer:
 
     @cached_property
     def read(self) -> int:
-        """The widest read that pads a group's channels by little more than whole words would."""
+        """The widest read that pads a group's channels by little more than whole words would.
+
+        NVIDIA's fragments interleave two rows word by word, so anything wider would have to be moved again.
+        """
         size, channels = self.problem.dtype.size, self.window.group_c
         word = max(1, 4 // size)
+        if self.instruction.nvidia:
+            return word
         widths = (width for width in divisors(self.instruction.run, VECTOR_BYTES // size) if width >= word)
         return max(width for width in widths if round_up(channels, width) <= 1.34 * round_up(channels, word))
 
@@ -110,6 +115,11 @@ class _Layer:
     def in_vector(self) -> int:
         return self.window.vector(self.window.x_strides, 1, self.window.group_c)
 
+    @property
+    def _unit(self) -> int:
+        """Channels that a thread stores to the window at a time."""
+        return gcd(self.padded_c, VECTOR_BYTES // self.problem.dtype.size)
+
     def out_vector(self, table: Table) -> Column:
         window = self.window
         if window.channels_last:
@@ -124,7 +134,7 @@ class _Layer:
 
     def pixel_pitch(self, table: Table) -> Column:
         """The pitch, with little padding, at which the lanes that read together meet least in a bank."""
-        unit, needed = max(self.in_vector, self.read), self._block_channels(table)
+        unit, needed = self._unit, self._block_channels(table)
         pitches = {
             channels: min(range(channels, channels + 4 * unit + 1, unit), key=self._bank_conflicts)
             for channels in np.unique(needed).tolist()
@@ -137,7 +147,7 @@ class _Layer:
         addresses = set()
         for lane in range(lanes):
             pixel, share = divmod(lane, shares) if instruction.nvidia else (lane % M, lane // M % shares)
-            tap, channel = divmod(share * instruction.run, self.padded_c)
+            tap, channel = divmod(share * self.read, self.padded_c)
             addresses.add((pixel * self.window.stride[2] + tap * self.window.dilation[2]) * pitch + channel)
         return max(Counter(address // self.read % lanes for address in addresses).values())
 
@@ -153,7 +163,7 @@ class _Layer:
 
     def _loads(self, table: Table) -> Any:
         """Of one thread, for a window."""
-        unit, threads = max(self.in_vector, self.read), table.warps * self.device.warp_size
+        unit, threads = self._unit, table.warps * self.device.warp_size
         return ceil_div(self._window_pixels(table) * self._block_channels(table) // unit, threads) * (
             unit // self.in_vector
         )
@@ -242,7 +252,7 @@ class _Layer:
             groups * table.rows * instruction.a_registers + table.columns * instruction.b_registers
         )
         arithmetic = sums * self.steps * instruction.k / instruction.speedup
-        issued = words * (4 / (self.read * size) + 2 * (size == 4)) + self.steps * table.rows * table.columns
+        issued = words * 6 / (self.read * size) + self.steps * table.rows * table.columns
         task = (
             cost.overlapped(arithmetic, issued) + sums * (1 + 16 / np.minimum(self.out_vector(table), 4)) + 60
         )

@@ -97,6 +97,8 @@ template <class P> struct Pointwise {
             for (int i = 0; i < THREAD_M; ++i)
 #pragma unroll
                 for (int j = 0; j < THREAD_N; ++j) sums[i][j] += a.at[k][i] * b.at[k][j];
+        settle(sums);
+        end_phase();
     }
 };
 

@@ -53,6 +53,7 @@ struct FmaEngine {
 #pragma unroll
                     for (int p = 0; p < K; ++p) sums[f][p] += value * weights[p];
                 }
+                settle(sums);
             }
 #pragma unroll
             for (int f = 0; f < FIBERS; ++f) {
