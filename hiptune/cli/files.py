@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from hiptune.cli.stores import Store
-from hiptune.devices import backends, targets
+from hiptune.devices import targets
 from hiptune.devices.base import CompileError
-from hiptune.devices.compile_pool import CompilePool
+from hiptune.devices.child import Child, ChildError
+from hiptune.devices.compile_pool import TIMEOUT_SECONDS
 from hiptune.kernels import registry
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError, invalid
@@ -23,16 +23,19 @@ def write_kernel(
     store: Store, problem: Problem, arch: str, template: str | None, device: str | None, folder: Path
 ) -> tuple[dict[str, Any], list[Path]]:
     """Write the stored best for `arch`, or else the default. Gives the plan and the files."""
-    target = targets.describe(arch)
-    stored = _stored(store, problem, target, device)
+    known = store.devices()
+    # A device that has tuned may be of an architecture that we have no nominal description of.
+    name = arch.lower() if any(each.arch == arch.lower() for each in known) else targets.describe(arch).arch
+    stored = _stored(store, problem, [each.key for each in known if each.arch == name], name, device)
     if stored and template in (None, stored.template):
-        artifact = store.artifact(stored)
+        artifact, backend = store.artifact(stored), stored.device.backend
         plan, source, binary = stored.model_dump(mode="json"), artifact.source, artifact.binary
     else:
-        plan, source, binary = _default(problem, target, template)
+        target = targets.describe(arch)
+        (plan, source, binary), backend = _default(problem, target, template), target.backend
     contents = {
         folder / "kernel.hip": source.encode(),
-        folder / _BINARIES[target.backend]: binary,
+        folder / _BINARIES[backend]: binary,
         folder / "plan.json": f"{json.dumps(plan, indent=2)}\n".encode(),
     }
     try:
@@ -44,12 +47,9 @@ def write_kernel(
     return plan, list(contents)
 
 
-def _stored(store: Store, problem: Problem, target: DeviceInfo, device: str | None) -> Result | None:
-    keys = [known.key for known in store.devices() if known.arch == target.arch]
+def _stored(store: Store, problem: Problem, keys: list[str], arch: str, device: str | None) -> Result | None:
     if device and device not in keys:
-        raise invalid(
-            "device", f"must be the key of a known {target.arch} device: {', '.join(keys) or 'none'}"
-        )
+        raise invalid("device", f"must be the key of a known {arch} device: {', '.join(keys) or 'none'}")
     found = [result for key in keys if device in (None, key) and (result := store.best(problem, key))]
     if len(found) > 1:
         tuned = ", ".join(result.device.key for result in found)
@@ -59,11 +59,14 @@ def _stored(store: Store, problem: Problem, target: DeviceInfo, device: str | No
 
 def _default(problem: Problem, target: DeviceInfo, template: str | None) -> tuple[dict[str, Any], str, bytes]:
     candidate = registry.default_candidate(problem, target, (template,) if template else None)
-    compiler, source = backends.compiler(target.backend), candidate.program.source
-    with closing(CompilePool(target.backend, target.target, workers=1)) as pool:
+    source = candidate.program.source
+    # Not in this process: NumPy has loaded the system's C++ library, which may be older than ROCm needs.
+    with Child("hiptune.devices.backends:compiler", target.backend) as compiler:
         try:
-            binary = pool.submit(source).result()
-        except CompileError as error:
+            binary = compiler.call("compile", source, target.target, timeout=TIMEOUT_SECONDS)
+            version = compiler.call("__getattribute__", "version")
+            options = compiler.call("options", target.target)
+        except (CompileError, ChildError) as error:
             raise HiptuneError(
                 f"The kernel did not compile for {target.target}:\n{error}", "failed"
             ) from None
@@ -72,8 +75,8 @@ def _default(problem: Problem, target: DeviceInfo, template: str | None) -> tupl
         "device": target.identity.model_dump(mode="json"),
         "match": "default",
         "verified": False,
-        "compiler": compiler.version,
-        "compile_options": compiler.options(target.target),
+        "compiler": version,
+        "compile_options": options,
         "source_sha256": hashlib.sha256(source.encode()).hexdigest(),
         "template": candidate.template.name,
         "config": candidate.config,
