@@ -131,7 +131,9 @@ def compile_kernel(
     with output.reported_errors(as_json):
         parsed = parse_problem(read_fields(problem, fields))
         with open_store(context, url, db) as store:
-            plan, paths = write_kernel(store, parsed, arch, template, device, out)
+            plan, paths = write_kernel(
+                store, parsed, arch, template and template.lower(), device and device.lower(), out
+            )
         if as_json:
             typer.echo(json.dumps(plan))
         else:

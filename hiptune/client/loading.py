@@ -22,6 +22,7 @@ _open = cache(backends.open_device)
 
 
 def load_best(connection: Connection, problem: Problem, backend: str, ordinal: int | None) -> Kernel:
+    backend = str(backend).lower()
     if backend not in ("auto", *_BACKENDS):
         raise invalid("backend", f"must be auto or one of {', '.join(_BACKENDS)}, got {backend!r:.60}")
     known = connection.devices()

@@ -32,6 +32,8 @@ def _layout(value: object) -> object:
 
 def _as_list(value: object) -> object:
     if isinstance(value, str):
+        if "," in value:
+            raise ValueError("a list in text is written like 2x1")
         return re.split("[xX×]", value)
     return value if isinstance(value, list | tuple) else [value]
 

@@ -5,6 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+# pydantic words these in Python's terms, which mean nothing to someone who wrote JSON.
+_CAUSES = {
+    "tuple_type": "input should be a list",
+    "model_type": "input should be a JSON object",
+    "int_parsing": "input should be a whole number",
+    "too_short": "the list should have at least {min_length} item",
+    "too_long": "the list should have at most {max_length} items",
+}
+
 
 class HiptuneError(Exception):
     """A failure with a sentence for people, a code for programs and, for bad input, the field at fault."""
@@ -35,4 +44,6 @@ def from_complaint(complaint: Mapping[str, Any]) -> HiptuneError:
     if complaint["type"] == "extra_forbidden":
         return invalid(field, "unknown field")
     cause = complaint["msg"].removeprefix("Value error, ")
+    if complaint["type"] in _CAUSES:
+        cause = _CAUSES[complaint["type"]].format_map(complaint.get("ctx", {}))
     return invalid(field, f"{cause[0].lower()}{cause[1:]}, got {complaint['input']!r:.60}")

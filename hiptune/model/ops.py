@@ -27,6 +27,8 @@ def parse_problem(request: Mapping[str, Any] | Problem) -> Problem:
         raise invalid("problem", f"must be a JSON object, got {request!r:.60}")
     fields = {name: value for name, value in request.items() if value is not None}
     op = fields["op"] = lower_case(fields.get("op"))
+    if op is None:
+        raise invalid("op", f"this field is required, and is one of {', '.join(PROBLEM_TYPES)}")
     if not isinstance(op, str) or op not in PROBLEM_TYPES:
         raise invalid("op", f"must be one of {', '.join(PROBLEM_TYPES)}, got {op!r:.60}")
     kind = PROBLEM_TYPES[op]

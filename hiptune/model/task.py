@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from hiptune.model.ops import AnyProblem
-from hiptune.model.problem import Number
+from hiptune.model.problem import AnyCase, Number
 from hiptune.model.record import Input, Record
 from hiptune.model.result import Result, Trial
 
@@ -29,7 +29,9 @@ class Options(Input):
     """How to search. With the problem and the device, this is what makes two requests the same job."""
 
     budget: Budget = Budget()
-    templates: Annotated[tuple[str, ...], Field(min_length=1, max_length=64)] | None = None
+    templates: Annotated[tuple[Annotated[str, AnyCase], ...], Field(min_length=1, max_length=64)] | None = (
+        None
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = 0
 
 

@@ -54,6 +54,15 @@ def test_any_spelling_is_answered_from_the_store(server, tuned):
     assert job_count(server) == jobs
 
 
+def test_the_case_of_a_value_does_not_matter(server, tuned):
+    name = tuned["template"]
+    assert server.tune(GEMM | {"templates": [name.upper()]})["template"] == name
+    for query, value in [("/results?template=", name), ("/jobs?state=", "done")]:
+        items = server.http.get(query + value).json()["items"]
+        assert items
+        assert server.http.get(query + value.upper()).json()["items"] == items
+
+
 def test_curl_needs_no_content_type(server, tuned):
     form = {"content-type": "application/x-www-form-urlencoded"}
     assert server.http.post("/tune", content=json.dumps(GEMM), headers=form).json()["match"] == "exact"

@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from hiptune.db import jobs
 from hiptune.db.paging import Page
 from hiptune.model.job import Job, JobState
+from hiptune.model.problem import AnyCase
 from hiptune.service.core import Service
 from hiptune.service.errors import documented
 from hiptune.service.routes.parameters import NoWait, Paging, Wait
@@ -15,7 +16,7 @@ from hiptune.service.waiting import WaitingRoom
 
 
 class Filter(Paging):
-    state: JobState | None = None
+    state: Annotated[JobState | None, AnyCase] = None
 
 
 def router(service: Service, room: WaitingRoom) -> APIRouter:

@@ -9,6 +9,8 @@ from pydantic import Field
 from hiptune.db import results
 from hiptune.db.paging import Page
 from hiptune.model.dtype import DType
+from hiptune.model.errors import invalid
+from hiptune.model.ops import PROBLEM_TYPES
 from hiptune.model.problem import AnyCase
 from hiptune.model.result import Result, Trial
 from hiptune.service.core import Service
@@ -19,7 +21,7 @@ from hiptune.service.routes.parameters import Paging
 class Filter(Paging):
     op: Annotated[str | None, AnyCase] = None
     dtype: DType | None = None
-    template: str | None = None
+    template: Annotated[str | None, AnyCase] = None
     device: str | None = None
     best: bool = Field(False, description="Only the results that `/best` serves now.")
 
@@ -35,8 +37,10 @@ def router(service: Service) -> APIRouter:
     @routes.get("")
     def list_results(query: Annotated[Filter, Query()]) -> Page[Result]:
         """Stored results, newest first, former winners included."""
+        if query.op not in (None, *PROBLEM_TYPES):
+            raise invalid("op", f"must be one of {', '.join(PROBLEM_TYPES)}, got {query.op!r:.60}")
         where = query.model_dump(mode="json", include={"op", "dtype", "template"}, exclude_none=True)
-        if query.device:
+        if query.device is not None:
             where["device_key"] = service.catalog.select(query.device).key
         with service.database.read() as connection:
             page = results.page(connection, where, query.best, query.limit, query.cursor)
