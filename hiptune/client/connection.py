@@ -1,6 +1,7 @@
 """The service's HTTP routes as typed calls."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from hiptune.model.task import Artifact
 
 WAIT_SECONDS = 20.0  # short enough for any proxy on the way
 PROGRESS_SECONDS = 0.25
+_MAX_PORT = 65535  # the resolver wraps a larger one round to some other port
 _TIMEOUT = httpx.Timeout(WAIT_SECONDS + 40, connect=10)
 
 Answer = TypeVar("Answer")
@@ -30,8 +32,10 @@ class Connection:
             base = httpx.URL(url)
         except httpx.InvalidURL:
             base = httpx.URL()
-        if base.scheme not in ("http", "https") or not base.host:
+        if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > _MAX_PORT:
             raise invalid("url", f"expected an address like http://127.0.0.1:8000, got {url!r:.60}")
+        if token and not re.fullmatch("[!-~]+", token):
+            raise invalid("token", "must be printable ASCII, with no spaces or line ends")
         self._url = base.copy_with(userinfo=b"")  # as errors show it
         self._http = httpx.Client(
             base_url=base,

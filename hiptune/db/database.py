@@ -39,7 +39,7 @@ def database_path(location: str | Path | None) -> Path:
         name = url.database or ""
     if name in ("", ":memory:"):
         raise invalid("db", "must name a file")
-    return Path(name).expanduser().absolute()
+    return Path(os.path.expanduser(name)).absolute()  # as in a shell, an unknown ~user stays as it is
 
 
 class Database:

@@ -1,5 +1,6 @@
 """The service without a server, for the command line."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -49,13 +50,13 @@ class LocalService:
                 raise
 
     def best(self, problem: Problem, device: str | None) -> Result | None:
-        return self._service.best(problem, device) if self._path.exists() else None
+        return self._service.best(problem, device) if os.path.exists(self._path) else None
 
     def artifact(self, result: Result) -> Artifact:
         return self._service.artifact(result)
 
     def devices(self) -> list[DeviceInfo]:
-        return list(self._service.catalog.devices().values()) if self._path.exists() else []
+        return list(self._service.catalog.devices().values()) if os.path.exists(self._path) else []
 
     def close(self) -> None:
         if "_service" in vars(self):

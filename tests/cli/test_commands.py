@@ -88,6 +88,11 @@ def test_bad_input_is_one_line_and_status_2(line, message):
     assert (outcome.stdout, outcome.stderr.count("\n")) == ("", 1)
 
 
+@pytest.mark.parametrize("path", ["~no-such-user/hiptune.db", "x" * 300], ids=["home", "long"])
+def test_a_database_that_cannot_be_there_is_a_miss(path):
+    assert json.loads(run(f"best gemm 8x8x8 --db {path} --json", 1).stdout)["code"] == "not_tuned"
+
+
 def test_a_taken_port_is_one_clear_error():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Cannot listen" in run(f"serve --port {taken.getsockname()[1]}", 1).stderr

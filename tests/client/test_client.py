@@ -56,6 +56,9 @@ def test_refusals_keep_their_code_and_field(server):
             (lambda: client.best(GEMM | {"dtype": "int8"}), "dtype"),
             (lambda: client.kernel(GEMM, backend="tpu"), "backend"),
             (lambda: Client("127.0.0.1:8000"), "url"),
+            (lambda: Client("http://127.0.0.1:65536"), "url"),
+            (lambda: Client(server.url, token="from-a-file\n"), "token"),
+            (lambda: Client(server.url, token="é"), "token"),
         ]:
             with pytest.raises(HiptuneError) as caught:
                 call()
