@@ -83,7 +83,10 @@ def tune(
     with output.reported_errors(as_json):
         limits = {name: it for name, it in {"trials": trials, "seconds": seconds}.items() if it is not None}
         settings = {"templates": template, "seed": seed, "force": force or None, "device": device}
-        request = TuneRequest.parse(read_fields(problem, fields | settings | {"budget": limits or None}))
+        body = read_fields(problem, fields | settings)
+        if isinstance(written := body.get("budget", {}), dict | None):
+            body["budget"] = (written or {}) | limits
+        request = TuneRequest.parse(body)
         with open_store(context, url, db, backend) as store, output.progress_bar(hidden=as_json) as on_job:
             result = store.tune(request, on_job)
         output.print_result(result, as_json)

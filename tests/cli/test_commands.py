@@ -57,6 +57,13 @@ def test_every_op_tunes_on_a_service(server, db, monkeypatch, words, fields):
     assert "not been tuned" in run(f"best {words} --db {db}", 1).stderr
 
 
+def test_a_budget_option_keeps_the_other_limit_of_a_written_budget(server):
+    written = json.dumps({"op": "gemm", "shape": "9x7x5", "budget": {"trials": 1, "seconds": 9}})
+    run(f"tune '{written}' --seconds 5 --backend CPU --url {server.url}")
+    [job] = server.http.get("/jobs?limit=1").json()["items"]
+    assert job["options"]["budget"] == {"trials": 1, "seconds": 5}
+
+
 def test_an_option_beats_the_problem_which_beats_the_environment(monkeypatch):
     monkeypatch.setenv("HIPTUNE_DTYPE", "bf16")
     monkeypatch.setenv("HIPTUNE_LAYOUT", "nhwc")
