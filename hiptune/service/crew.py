@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Sequence
 from typing import Self
 
@@ -12,9 +13,12 @@ from hiptune.service.core import Service
 from hiptune.service.dispatch import DatabaseDispatcher
 from hiptune.service.worker import Worker
 
+# A reference or a launch cannot be interrupted, and may take minutes. Children end with this process.
+STOP_SECONDS = 3.0
+
 
 class Crew:
-    """Entering makes the devices known; leaving ends every child process and queues unfinished jobs again."""
+    """Entering makes the devices known; leaving stops the workers and queues unfinished jobs again."""
 
     def __init__(self, service: Service, devices: Sequence[DeviceInfo]) -> None:
         self._service = service
@@ -42,8 +46,9 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._service.doorbell.ring()
+        deadline = time.monotonic() + STOP_SECONDS
         for thread in self._threads:
-            thread.join()
+            thread.join(max(0.0, deadline - time.monotonic()))
         with self._service.database.write() as connection:
             for member in self._members:
                 jobs.release(connection, member.id)
