@@ -1,20 +1,26 @@
 """Refuses a job that cannot finish on a device, before anything is allocated."""
 
+from math import ceil, prod
+
 from hiptune.kernels import registry
-from hiptune.kernels.planning.geometry import workspace_limit
+from hiptune.kernels.planning.geometry import ceil_div, workspace_limit
 from hiptune.kernels.references import reference
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
+from hiptune.model.plan import Plan
 from hiptune.model.problem import Problem
-from hiptune.model.task import DEFAULT_SECONDS, Options
+from hiptune.model.task import DEFAULT_SECONDS, MAX_SECONDS, Budget, Options
 from hiptune.tuner.rig import operand_sets
+from hiptune.tuner.verifier_source import THREADS
 
 _USABLE_MEMORY = 0.95
-# What one core does in a second, through the reference and through a typical template.
-_CPU_REFERENCE_FLOPS = 1e9
-_CPU_KERNEL_FLOPS = 2e9
-_CPU_ELEMENTS = 1e7  # filled and compared
-_CPU_RUNS = 8  # in the shortest search: one trial, the race and the second check
+
+# What one core of a 2.6 GHz Xeon does in a second. The dtype hardly matters.
+_CPU_REFERENCE_FLOPS = 7e8  # from 3e8 to 1.3e9, as a sum strides through memory or runs along it
+_CPU_KERNEL_FLOPS = 3e9  # the tiled product; the direct kernels are up to nine times faster
+_CPU_FIBERS = 1.6e7  # started and run to their end, which is all the cost of a tile that is nearly empty
+_CPU_ELEMENTS = 5e6  # filled, given intervals and compared, on integers and again on floats
+_CPU_RUNS = 6  # in the shortest search: one trial, four in the race, and the second check
 _CPU_SECONDS_FOR_TRIALS = 60.0  # where the budget names only trials
 
 
@@ -23,20 +29,13 @@ def admit(problem: Problem, options: Options, device: DeviceInfo) -> None:
     needed, available = memory_needed(problem, device), int(_USABLE_MEMORY * device.memory_bytes)
     if needed > available:
         detail = (
-            f"shape: tuning this problem takes {needed / 2**30:.1f} GiB of memory for its operands, their copies "
-            f"and the reference, but {device.name} has {available / 2**30:.1f} GiB."
+            f"shape: tuning this problem takes {needed / 2**30:.1f} GiB of memory for its operands, their "
+            f"copies and the reference, but {device.name} has {available / 2**30:.1f} GiB."
         )
         raise HiptuneError(detail, "too_large", "shape")
+    default = registry.default_candidate(problem, device, options.templates)
     if device.backend == "cpu":
-        budget = options.budget
-        allowed = max(DEFAULT_SECONDS, budget.seconds or (_CPU_SECONDS_FOR_TRIALS if budget.trials else 0))
-        if (seconds := _cpu_seconds(problem, device)) > allowed:
-            detail = (
-                f"budget.seconds: verifying and timing even one candidate would take about {seconds:.0f} s on the CPU "
-                f"backend, over the {allowed:.0f} s allowed. Raise it, send a smaller problem, or use a GPU."
-            )
-            raise HiptuneError(detail, "too_large", "budget.seconds")
-    registry.spaces(problem, device, options.templates)
+        _check_budget(_cpu_seconds(problem, default.program.plan, device), options.budget)
 
 
 def memory_needed(problem: Problem, device: DeviceInfo) -> int:
@@ -46,8 +45,23 @@ def memory_needed(problem: Problem, device: DeviceInfo) -> int:
     return copies * operands + 2 * problem.output.span_bytes + workspace_limit(device)
 
 
-def _cpu_seconds(problem: Problem, device: DeviceInfo) -> float:
-    references = 2 * reference(problem).flops / _CPU_REFERENCE_FLOPS
-    runs = _CPU_RUNS * problem.flops / _CPU_KERNEL_FLOPS
+def _check_budget(seconds: float, budget: Budget) -> None:
+    allowed = max(DEFAULT_SECONDS, budget.seconds or (_CPU_SECONDS_FOR_TRIALS if budget.trials else 0))
+    if seconds > allowed:
+        fix = "Raise it, send a smaller problem," if seconds <= MAX_SECONDS else "Send a smaller problem,"
+        detail = (
+            f"budget.seconds: verifying and timing even one candidate would take about {ceil(seconds)} s on "
+            f"the CPU backend, over the {allowed:g} s allowed. {fix} or use a GPU."
+        )
+        raise HiptuneError(detail, "too_large", "budget.seconds")
+
+
+def _cpu_seconds(problem: Problem, plan: Plan, device: DeviceInfo) -> float:
+    """The length of a search that tries only `plan`."""
+    naive, cores = reference(problem), device.compute_units
+    # A thread of the reference owns a whole sum, so a small output cannot keep every core busy.
+    references = 2 * naive.flops / _CPU_REFERENCE_FLOPS / min(cores, ceil_div(naive.out.count, THREADS))
+    fibers = sum(prod(launch.grid) * prod(launch.block) for launch in plan.launches)
+    runs = _CPU_RUNS * (problem.flops / _CPU_KERNEL_FLOPS + fibers / _CPU_FIBERS)
     elements = sum(max(operand.count, operand.span) for operand in problem.operands) / _CPU_ELEMENTS
-    return (references + runs + elements) / device.compute_units
+    return float(references + (runs + elements) / cores)
