@@ -20,7 +20,10 @@ class Slot:
 
     def address(self, array: Array) -> int:
         # Calls nearly always repeat a layout, and then one comparison stands for the whole check.
-        layout = self._framework.layout(array)
+        try:
+            layout = self._framework.layout(array)
+        except RuntimeError as error:  # sparse and nested tensors have no strides
+            raise invalid(self.name, f"expected a dense tensor: {str(error).rstrip('.')}") from error
         if layout != self._accepted:
             self._check(array)
             self._accepted = layout

@@ -78,6 +78,13 @@ def test_pytorch_tensors_in_channels_last(kernel):
         conv(x, w.to("meta"))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_sparse_tensor_is_named(kernel):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(HiptuneError, match="b: expected a dense tensor"):
+        kernel(GEMM)(torch.ones(24, 12), torch.ones(12, 20).to_sparse_csr())
+
+
 @pytest.mark.parametrize("library", ["torch", "ml_dtypes"])
 def test_bf16(kernel, library):
     module = pytest.importorskip(library)
