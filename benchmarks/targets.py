@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from benchmarks.rows import suite
+from benchmarks.rows import TF32, suite
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,43 @@ def _floor_share(rows: Sequence[Measurement]) -> float:
 
 _GROUPED = ("mobilenet-dw-fp32", "volume-g4-fp32", "convnext-dw7-fp16")
 _BACKWARD = ("resnet-3x3-s2-dgrad", "resnet-stem-wgrad")
+_HALF = [row.name for row in suite(["gemm-half"]) if row.name != "gpt2-head-odd-n"]
+_CLASSES = (
+    "gemm-fp32",
+    "gemm-half",
+    "gemm-decode",
+    "conv-fp32",
+    "conv-half",
+    "conv-grouped",
+    "conv-backward",
+)
+
+
+def _mean_and_worst(label: str, rows: Sequence[str], goal: float, least: float) -> list[Target]:
+    return [Target(f"{label}, mean", rows, mean, goal), Target(f"{label}, worst", rows, worst, least)]
+
+
+def _for_class(kind: str, goal: float, least: float) -> list[Target]:
+    return _mean_and_worst(kind, [kind], goal, least)
+
+
 TARGETS = (
     Target("gemm-fp32, mean", ["gemm-fp32"], mean, 1.10),
     Target("square-4096-fp32", ["square-4096-fp32"], mean, 0.92),
-    Target("conv-fp32, mean", ["conv-fp32"], mean, 1.7),
-    Target("conv-fp32, worst", ["conv-fp32"], worst, 0.9),
+    *_for_class("gemm-half", 1.2, 0.92),
+    Target("gemm-half without gpt2-head-odd-n, mean", _HALF, mean, 0.98),
+    *_for_class("gemm-decode", 1.05, 0.97),
+    *_for_class("conv-fp32", 1.7, 0.9),
     Target("pointwise-64, floor ÷ ours", ["pointwise-64"], _floor_share, 1 / 1.35),
-    Target("transform, mean", ["transform"], mean, 4.0),
-    Target("transform, worst", ["transform"], worst, 2.5),
+    *_for_class("conv-half", 1.25, 0.85),
+    *_for_class(TF32, 1.25, 0.8),
+    *_for_class("conv-grouped", 2.0, 1.2),
+    *_mean_and_worst("conv-grouped without resnext-g32-fp16", _GROUPED, 2.0, 1.2),
+    *_for_class("conv-backward", 1.1, 0.8),
+    *_mean_and_worst("conv-backward in fp32", _BACKWARD, 1.2, 1.0),
     Target("im2col", ["im2col"], mean, 2.3),
-    Target("depthwise and grouped fp32, mean", _GROUPED, mean, 2.0),
-    Target("depthwise and grouped fp32, worst", _GROUPED, worst, 1.2),
-    Target("backward fp32, mean", _BACKWARD, mean, 1.2),
-    Target("backward fp32, worst", _BACKWARD, worst, 1.0),
+    *_for_class("transform", 4.0, 2.5),
+    Target("the 42 problems, mean", [*_CLASSES, "im2col", "transform"], mean, 1.45),
     Target(
         "resnet-3x3-fp32, configs/s", ["resnet-3x3-fp32"], lambda r: r[0].trials / r[0].tuning_seconds, 15
     ),

@@ -66,11 +66,14 @@ class CompilePool:
             self._changed.notify()
         return future
 
-    def abandon(self) -> None:
-        """Free the cores. Unfinished futures raise `CancelledError`, and the pool stays usable."""
+    def abandon(self, kill: bool = True) -> None:
+        """Drop the waiting sources and, with `kill`, those under way. Their futures raise `CancelledError`.
+
+        The pool stays usable, but a killed compiler takes longer to replace than most sources take to compile.
+        """
         with self._changed:
             queued, self._queue = self._queue, deque()
-            while self._busy:
+            while kill and self._busy:
                 self._busy.pop().kill()
         for _, future in queued:
             future.cancel()

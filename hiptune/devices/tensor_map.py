@@ -35,7 +35,7 @@ def _array(kind: Any, values: Sequence[int]) -> Any:
 def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
     """Takes the tensor's address on the device. A context must be current."""
     rank, walk, u32, u64 = len(arg.extents), arg.im2col, ctypes.c_uint32, ctypes.c_uint64
-    dtype = int(driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[arg.dtype]}"])
+    dtype = int(getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[arg.dtype]}"))
     if walk:
         function = _driver().cuTensorMapEncodeIm2col
         corners = (_array(ctypes.c_int, walk.lower), _array(ctypes.c_int, walk.upper))
@@ -44,7 +44,7 @@ def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
         function, box = _driver().cuTensorMapEncodeTiled, (_array(u32, arg.box), _array(u32, [1] * rank))
     settings = (
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{arg.swizzle_bytes}B"],
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{arg.swizzle_bytes}B"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

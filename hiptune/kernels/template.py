@@ -24,7 +24,9 @@ Method = Literal["direct", "matrix", "winograd2", "winograd4"]
 
 _TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
-_WAITING_KERNEL = re.compile(r"\) *\n?(\w+)\([^{;]*\) \{\n *await_earlier_launches\(\);")
+_WAITING_KERNEL = re.compile(
+    r"^KERNEL\(.*?\)\s(\w+)\([^{]*\{\n(?:    \S.*\n)*?    await_earlier_launches\(\);", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)

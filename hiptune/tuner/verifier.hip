@@ -25,6 +25,12 @@ FUNCTION Bits scramble(Bits x) {  // SplitMix64's finalizer
 FUNCTION Bits random_bits(Long seed, Long index) { return scramble(scramble(seed) + (index + 1) * 0x9e3779b97f4a7c15ULL); }
 FUNCTION double random_fraction(Long seed, Long index) { return (random_bits(seed, index) >> 11) * 0x1p-53; }
 
+// Between -1 and 1, but never subnormal as an fp16: gfx90a's matrix units take those for zero.
+FUNCTION double random_float(Long seed, Long index) {
+    const double value = 2 * random_fraction(seed, index) - 1;
+    return fabs(value) < 0x1p-14 ? 0x1p-14 : value;
+}
+
 FUNCTION double random_integer(Long seed, Long index) {
     const Bits bits = random_bits(seed, index);
     const int magnitude = 1 + unsigned(bits) % MAGNITUDE;
@@ -41,7 +47,7 @@ template <class T, int AXIS = 0, Long PERIOD = 0, bool NEGATED = false> FUNCTION
         if constexpr (PERIOD > 0) laps = T::template coordinate<AXIS>(element) % (NEGATED ? B_RUN : T::COUNT) / PERIOD;
         if (NEGATED && (laps > 1 || random_fraction(~seed, offset) < FREE_FRACTION)) laps = 0;
         const double value = integers ? random_integer(seed, offset - laps * PERIOD * T::template Along<AXIS>::STRIDE)
-                                      : 2 * random_fraction(seed, offset) - 1;
+                                      : random_float(seed, offset);
         tensor.data[offset] = Format::encode(integers && NEGATED && laps ? -value : value);
     }
 }

@@ -12,7 +12,7 @@ from hiptune.devices.backends import compiler, discover, open_device
 from hiptune.devices.base import DeviceError
 from hiptune.devices.cache import cached
 from hiptune.model.errors import HiptuneError
-from hiptune.model.plan import BufferArg, Launch, ScalarArg
+from hiptune.model.plan import BufferArg, Im2colWalk, Launch, ScalarArg, TensorMapArg
 
 SOURCE = Path(__file__).with_name("contract.hip").read_text()
 
@@ -91,6 +91,29 @@ class Contract:
                 geometry = {"grid": (4, 1, 1), "block": (100, 1, 1), "shared_bytes": size, "cluster": cluster}
                 found = self.run(400, "reverse_dynamic", "out", size // 4, **geometry)
                 assert_array_equal(found, np.arange(400).reshape(4, -1)[:, ::-1].ravel())
+
+    def check_a_tensor_map_follows_its_buffer_or_is_refused(self):
+        """The templates' tests run real maps. Here a kernel reads the first word of the double's."""
+        tensor = {
+            "name": "x",
+            "offset": 32,
+            "dtype": "fp16",
+            "swizzle_bytes": 128,
+            "extents": (64, 9, 2),
+            "strides": (128, 1152),
+        }
+        walk = Im2colWalk(lower=(-1,), upper=(-1,), stride=(1,))
+        for arg in (TensorMapArg(**tensor, box=(64, 8, 1)), TensorMapArg(**tensor, box=(64, 8), im2col=walk)):
+            if self.device.info.backend != "cuda":
+                with pytest.raises(DeviceError, match="no tensor maps"):
+                    self.module.launcher(launch("add", "out", arg))
+            elif self.pretend:
+                add = self.module.launcher(launch("add", "out", arg, early_start=True))
+                for address in (2**40, 2**41, 2**40):
+                    add({"out": (out := self.zeros(1)), "x": address}, self.device.stream)
+                    assert self.read(out, 1) == [address + 32 + 1024]
+                with pytest.raises(DeviceError, match="tensor map of x: CUDA_ERROR_INVALID_VALUE"):
+                    add({"out": out, "x": 2}, self.device.stream)
 
     def check_impossible_launches_are_refused(self):
         cases = {

@@ -48,6 +48,7 @@ unsigned block_threads, cluster_blocks;
 std::vector<std::vector<unsigned char>> shared;
 std::map<std::pair<int, int>, std::pair<unsigned, unsigned>> meetings;  // those who wait, and the round
 std::map<unsigned, Phase> phases;
+std::vector<unsigned> running;  // the threads of each block
 const char* fault;
 
 void fail(const char* cause) {
@@ -69,12 +70,13 @@ void meet(int scope, int name, unsigned count) {
 
 unsigned char* at(unsigned address, unsigned size) {
     auto& memory = shared.at(address / RANK_STEP);
-    if (address % RANK_STEP + size > memory.size()) fail("an access outside shared memory");
+    if (address % RANK_STEP + size > memory.size() || !running[address / RANK_STEP]) fail("an access outside shared memory");
     return memory.data() + address % RANK_STEP;
 }
 
 void count(unsigned address, int arrivals, int bytes) {
     Phase& phase = phases.at(address);
+    if (running.at(address / RANK_STEP) == 0) fail("an arrival in a block that has ended");
     phase.pending -= arrivals, phase.bytes += bytes;
     if (phase.pending < 0) fail("too many arrivals");
     if (!phase.pending && !phase.bytes) phase.pending = phase.arrivals, phase.parity ^= 1;
@@ -121,6 +123,7 @@ void run_cluster(const Work& kernel, unsigned first_block, const Dim3& block, un
     static const Work* body;
     std::vector<Thread> threads(cluster_blocks * block_threads);
     body = &kernel, stacks.resize(threads.size() * STACK), meetings.clear(), phases.clear();
+    running.assign(cluster_blocks, block_threads);
     shared.assign(cluster_blocks, std::vector<unsigned char>(shared_bytes, 0xFF));
     for (unsigned i = 0; i < threads.size(); ++i) {
         Thread& thread = threads[i];
@@ -128,7 +131,7 @@ void run_cluster(const Work& kernel, unsigned first_block, const Dim3& block, un
         thread.index = {thread.number % block.x, thread.number / block.x, 0}, thread.block = {first_block + thread.rank, 0, 0};
         getcontext(&thread.context);
         thread.context.uc_stack = {&stacks[i * STACK], 0, STACK}, thread.context.uc_link = &scheduler;
-        makecontext(&thread.context, +[] { (*body)(), self->done = true; }, 0);
+        makecontext(&thread.context, +[] { (*body)(), self->done = true, --running[self->rank]; }, 0);
     }
     for (bool moved = true; std::exchange(moved, false);) {
         for (Thread& thread : threads) {

@@ -57,22 +57,25 @@ template <class Element, int N> DEVICE Vector<Acc, N> widen(const Vector<Element
 }
 
 template <class Element, int N> DEVICE Vector<Element, N> narrow(const Vector<Acc, N>& values) {
-    Vector<Element, N> rounded;
 #if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
     if constexpr (sizeof(Element) == 2 && N % 2 == 0) {  // one instruction rounds a pair
         Vector<unsigned, N / 2> pairs;
 #pragma unroll
         for (int e = 0; e < N; e += 2) {
             const float low = values.at[e], high = values.at[e + 1];
-            if constexpr (SAME<Element, Half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs.at[e / 2]) : "f"(high), "f"(low));
-            else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs.at[e / 2]) : "f"(high), "f"(low));
+            unsigned& pair = pairs.at[e / 2];
+            if constexpr (SAME<Element, Half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+            else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
         }
         return bit_cast<Vector<Element, N>>(pairs);
-    }
+    } else
 #endif
+    {
+        Vector<Element, N> rounded;
 #pragma unroll
-    for (int e = 0; e < N; ++e) narrow(values.at[e], rounded.at[e]);
-    return rounded;
+        for (int e = 0; e < N; ++e) narrow(values.at[e], rounded.at[e]);
+        return rounded;
+    }
 }
 
 // Memory moves as the widest built-in type, because compilers split a copied struct into its members.

@@ -41,8 +41,8 @@ template <int COUNT, int FIRST = 0, class Body> DEVICE void for_each_index(Body&
     }
 }
 
-// A kernel that opens with this call may be launched while the one before it is still ending, which hides most of
-// the gap between them. Constant: EARLY_START.
+// A kernel that calls this before it touches global memory may be launched while the one before it is still ending,
+// which hides some of the gap between them. Constant: EARLY_START.
 DEVICE void await_earlier_launches() {
 #if HIPTUNE_NVIDIA
     if constexpr (EARLY_START) asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -98,6 +98,9 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct
                 PanelB::load(b, job.part.batch, job.n, tile * TILE_K, rank, stage + PanelA::SIZE, turn.full());
             }
         });
+        // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
+#pragma unroll 1
+        for (int left = PAIR > 1 ? STAGES : 0; left > 0; --left, turn.advance()) turn.empty().wait(turn.parity ^ 1);
     }
 
     static DEVICE void consume(unsigned warp, const TensorMap& c, Output output, Acc* partials) {
@@ -114,6 +117,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct
                 for (int i = 0; i < ROWS; ++i) Summer::offer(row + 64 * i, sums[i], lane);
                 sync_cluster();
                 Summer::add_up(sink, job.m, job.n, blockIdx.x % CLUSTER, 32 * warp + lane);
+                sync_cluster();  // no block may end while another still reads its table
             } else {
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
@@ -160,29 +164,33 @@ template <class Body, class... Products> DEVICE void with_product(List<Products.
     ((sizeof...(Products) == 1 || number == index++ ? body(static_cast<Products*>(nullptr)) : void()), ...);
 }
 
-DEVICE void wgmma_loop(long long product, const TensorMap& a, const TensorMap& b, const TensorMap& c, Output output, Acc* partials) {
-    const unsigned warp = warp_index();
+// Touches no operand, so it need not wait for earlier launches.
+DEVICE void prepare_ring(const TensorMap& a, const TensorMap& b, const TensorMap& c) {
     if (threadIdx.x < STAGES) {
         Turn{threadIdx.x}.full().create(1);
         Turn{threadIdx.x}.empty().create(4 * CONSUMERS * PAIR);
     } else if (threadIdx.x == CONSUMERS * WARPGROUP) {
         prefetch(a);
         prefetch(b);
+        if (SLABS) prefetch(c);
     }
     __syncthreads();
     if constexpr (PAIR > 1) start_cluster();
+}
 
-    // No block may end while another can still reach into its shared memory.
+DEVICE void wgmma_loop(long long product, const TensorMap& a, const TensorMap& b, const TensorMap& c, Output output, Acc* partials) {
+    const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
         if (warp == 4 * CONSUMERS && is_elected())
             with_product(BOXED_PRODUCTS{}, product, [&](auto* p) { p->produce(a, b); });
-        sync_warp();
-        if constexpr (CLUSTER_K > 1) sync_cluster();
-        if constexpr (CLUSTER > 1) sync_cluster();
+        if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
+            sync_warp();
+            sync_cluster();
+            sync_cluster();
+        }
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
         with_product(BOXED_PRODUCTS{}, product, [&](auto* p) { p->consume(warp, c, output, partials); });
-        if constexpr (CLUSTER > 1) sync_cluster();
     }
 }

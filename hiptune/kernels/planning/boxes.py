@@ -42,6 +42,11 @@ class Boxes:
     lines: Sequence[Coordinate]
     across: Sequence[Coordinate]
 
+    def ends_in_zeros(self, depth: int) -> bool:
+        """Whether a last tile of this depth is whole or padded with zeros. Past its last tap, im2col reads pixels."""
+        taps = prod(coordinate.extent for coordinate in self.across[:-1])
+        return not self.tensor_map.im2col or taps == 1 or taps * self.across[-1].extent % depth == 0
+
     @property
     def alias(self) -> Alias:
         walks = (

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost, instructions
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, max_grid_x, round_up
+from hiptune.kernels.planning.geometry import (
+    VECTOR_BYTES,
+    ceil_div,
+    launch,
+    max_grid_x,
+    round_up,
+    workspace_limit,
+)
 from hiptune.kernels.planning.instructions import Instruction
 from hiptune.kernels.source import Alias, Constant
 from hiptune.kernels.space import Column, Space, Table
@@ -63,12 +70,14 @@ class TensorTransform(Template[Transform]):
         if config["tensors"]:
             fused = launch(device, self.name, config["grid"], block, ["t", "c", OUT], shared_bytes)
             return Build(constants, [fused])
-        across = min(config["grid"], problem.batch)
+        across, middle = min(config["grid"], problem.batch), WORKSPACE if batch.has_workspace else OUT
         launches = [
-            launch(device, "transform_planes", config["grid"], block, ["t", "c", WORKSPACE], shared_bytes),
-            launch(device, "transform_across", across, block, [WORKSPACE, "c", OUT], batch.matrix_bytes),
+            launch(device, "transform_planes", config["grid"], block, ["t", "c", middle], shared_bytes),
+            launch(device, "transform_across", across, block, [middle, "c", OUT], batch.matrix_bytes),
         ]
-        return Build(constants, launches, problem.output.count * problem.dtype.accumulator.size)
+        return Build(
+            constants, launches, batch.has_workspace * problem.output.count * problem.dtype.accumulator.size
+        )
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,11 @@ class _Batch:
     @property
     def _size(self) -> int:
         return self.problem.dtype.accumulator.size
+
+    @property
+    def has_workspace(self) -> bool:
+        """A batch too large for one passes through the result instead, if that is as wide as the sums."""
+        return self.problem.output.count * self._size <= workspace_limit(self.device)
 
     @property
     def matrix_bytes(self) -> int:
@@ -113,7 +127,8 @@ class _Batch:
             & ((round_up(fibers, taken) <= 1.35 * fibers) | ((table.by == 1) & (table.fibers == 1)))
             & np.where(table.matrix, table.unroll == k, table.unroll * k * table.fibers <= 1300)
         )  # fmt: skip
-        if table.tensors.any():  # the workspace is for tensors that do not fit
+        # Two launches are for tensors that do not fit.
+        if table.tensors.any() or not (self.has_workspace or self.problem.dtype.size == self._size):
             table = table.keep(table.tensors > 0)
         # One block for each stack of planes, or just enough blocks to fill the device once.
         table = table.vary(persistent=(0, 1))

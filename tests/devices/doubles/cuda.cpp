@@ -14,7 +14,7 @@ struct LaunchConfig {
   LaunchAttribute* attributes;
   unsigned count;
 };
-constexpr int DYNAMIC_SHARED_LIMIT = 8, CLUSTER_DIMENSION = 4;
+constexpr int DYNAMIC_SHARED_LIMIT = 8, CLUSTER_DIMENSION = 4, EARLY_START = 6;
 
 extern "C" {
 
@@ -67,13 +67,28 @@ int cuLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz, un
                    unsigned bz, int shared_bytes, Stream* stream, Word** args, void* extra) {
   return launch(function, {nullptr, {}, {gx, gy, gz}, {bx, by, bz}, shared_bytes}, stream, args, extra);
 }
-// Takes only the cluster that the tests use.
+// Takes only the attributes that the tests use.
 int cuLaunchKernelEx(const LaunchConfig* config, Function* function, Word** args, void* extra) {
   const unsigned cluster[] = {2, 1, 1}, *g = config->blocks, *b = config->threads;
-  if (config->count != 1 || config->attributes->id != CLUSTER_DIMENSION) return INVALID;
-  if (memcmp(config->attributes->cluster, cluster, sizeof cluster)) return INVALID;
+  const LaunchAttribute& only = *config->attributes;
+  const bool pair = only.id == CLUSTER_DIMENSION && !memcmp(only.cluster, cluster, sizeof cluster);
+  if (config->count != 1 || !(pair || (only.id == EARLY_START && only.cluster[0] == 1))) return INVALID;
   return cuLaunchKernel(function, g[0], g[1], g[2], b[0], b[1], b[2], config->shared_bytes, config->stream, args,
                         extra);
+}
+
+// A map's first word is its tensor's address plus the bytes of a box. These take only the tests' type and swizzle.
+static int encode(Word* map, int type, Word address, int swizzle, unsigned elements) {
+  NEEDS_DEVICE;
+  constexpr int FLOAT16 = 6, SWIZZLE_128B = 3;
+  return *map = address + 2 * elements, Word(map) % 64 || address % 16 || type != FLOAT16 || swizzle != SWIZZLE_128B ? INVALID : OK;
+}
+int cuTensorMapEncodeTiled(Word* map, int type, unsigned, Word address, Word*, Word*, unsigned* box, unsigned*, int, int swizzle) {
+  return encode(map, type, address, swizzle, box[0] * box[1]);
+}
+int cuTensorMapEncodeIm2col(Word* map, int type, unsigned, Word address, Word*, Word*, int*, int*, unsigned channels,
+                            unsigned pixels, unsigned*, int, int swizzle) {
+  return encode(map, type, address, swizzle, channels * pixels);
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { return create(stream); }
