@@ -29,7 +29,5 @@ def error(problem: Problem, inputs: Sequence[torch.Tensor], result: torch.Tensor
         others = [other.to(torch.float64, copy=True) for other in others]
         parts = zip(result.chunk(slabs, axis), first.chunk(slabs, axis), strict=True)
         pairs = ((ours, vendor.call(problem, [part.double(), *others])) for ours, part in parts)
-    peaks = torch.stack(
-        [torch.stack([(ours - exact).abs().max(), exact.abs().max()]) for ours, exact in pairs]
-    )
+    peaks = torch.stack([torch.stack([(ours - exact).abs().max(), exact.abs().max()]) for ours, exact in pairs])
     return (peaks[:, 0].max() / peaks[:, 1].max()).item()

@@ -33,9 +33,7 @@ def suite(only: Sequence[str] = ()) -> list[Row]:
         name = line["name"]
         rows.append(Row(name, line["class"], parse_problem(line["problem"]), floors[name]))
         if name == "rank8-update":
-            rows.append(
-                Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), floors[name])
-            )
+            rows.append(Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), floors[name]))
     twins = (row for row in list(rows) if row.kind == "conv-fp32")
     rows += map(_tf32_twin, twins)
     if unknown := set(only) - {word for row in rows for word in (row.name, row.kind)}:
@@ -45,9 +43,7 @@ def suite(only: Sequence[str] = ()) -> list[Row]:
 
 def _tf32_twin(row: Row) -> Row:
     problem = parse_problem(row.problem.model_dump() | {"dtype": "tf32"})
-    floor_us = max(
-        problem.traffic_bytes / _H100_BYTES_PER_US, problem.flops / _H100_TF32_FLOPS_PER_US, _SHORTEST_US
-    )
+    floor_us = max(problem.traffic_bytes / _H100_BYTES_PER_US, problem.flops / _H100_TF32_FLOPS_PER_US, _SHORTEST_US)
     return Row(f"{row.name.removesuffix('-fp32')}-tf32", TF32, problem, floor_us)
 
 

@@ -26,9 +26,7 @@ def running_service(database: Path) -> Iterator[Client]:
     command = [sys.executable, "-m", "hiptune", "serve", "--port", str(port), "--db", str(database)]
     with (
         tempfile.TemporaryDirectory() as cache,
-        subprocess.Popen(
-            command, env=os.environ | {"HIPTUNE_CACHE_DIR": cache}, stdout=subprocess.DEVNULL
-        ) as server,
+        subprocess.Popen(command, env=os.environ | {"HIPTUNE_CACHE_DIR": cache}, stdout=subprocess.DEVNULL) as server,
     ):
         try:
             _wait_until_healthy(server, url)

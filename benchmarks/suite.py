@@ -19,13 +19,11 @@ from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
 from hiptune.tuner.rig import operand_sets
 
-_HEADER = f"{'problem':<22}{'ours µs':>9}{'vendor µs':>11}{'speed-up':>10}{'roofline':>10}{'error':>9}{'tune s':>8}{'trials':>8}  template"
+_HEADER = "problem                 ours µs  vendor µs  speed-up  roofline    error  tune s  trials  template"
 
 
 def main(
-    only: Annotated[
-        list[str] | None, typer.Argument(help="Names of rows or classes; all by default.")
-    ] = None,
+    only: Annotated[list[str] | None, typer.Argument(help="Names of rows or classes; all by default.")] = None,
     db: Annotated[Path, typer.Option(help="Problems that it already holds are not tuned again.")] = Path(
         "benchmark.db"
     ),
@@ -46,9 +44,7 @@ def main(
             measurements.append(measure(client, device, row, seconds))
             print(_line(measurements[-1]), flush=True)
             if save:
-                save.write_text(
-                    "".join(f"{json.dumps(asdict(measurement))}\n" for measurement in measurements)
-                )
+                save.write_text("".join(f"{json.dumps(asdict(measurement))}\n" for measurement in measurements))
             torch.cuda.empty_cache()
     raise typer.Exit(0 if _summarize(measurements, "H100" in device.name) else 1)
 
@@ -57,10 +53,7 @@ def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None)
     problem = row.problem
     result = client.tune(problem, budget={"seconds": seconds} if seconds else None, device=device.key)
     kernel = client.kernel(problem)
-    sets = [
-        [vendor.random_tensor(o, "cuda") for o in problem.inputs]
-        for _ in range(operand_sets(problem, device))
-    ]
+    sets = [[vendor.random_tensor(o, "cuda") for o in problem.inputs] for _ in range(operand_sets(problem, device))]
     error = accuracy.error(problem, sets[0], kernel(*sets[0]))
 
     def ours(inputs: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -80,9 +73,7 @@ def _nominal_floor_us(row: Row, device: DeviceInfo) -> float | None:
     if row.problem.dtype != "fp32":
         return None
     flops_per_us = 2 * device.fma_per_clock * device.compute_units * device.clock_mhz
-    return max(
-        row.problem.flops / flops_per_us, row.problem.traffic_bytes / (1000 * device.memory_gbytes_per_s)
-    )
+    return max(row.problem.flops / flops_per_us, row.problem.traffic_bytes / (1000 * device.memory_gbytes_per_s))
 
 
 def _line(row: Measurement) -> str:
@@ -103,9 +94,7 @@ def _summarize(measurements: Sequence[Measurement], has_targets: bool) -> bool:
         print(
             f"{'met' if figure >= target.goal else 'MISSED':<8}{target.label}: {figure:.3g}, target {target.goal:.3g}"
         )
-    return all(row.accurate for row in measurements) and all(
-        figure >= target.goal for target, figure in figures
-    )
+    return all(row.accurate for row in measurements) and all(figure >= target.goal for target, figure in figures)
 
 
 if __name__ == "__main__":

@@ -51,15 +51,7 @@ def _floor_share(rows: Sequence[Measurement]) -> float:
 _GROUPED = ("mobilenet-dw-fp32", "volume-g4-fp32", "convnext-dw7-fp16")
 _BACKWARD = ("resnet-3x3-s2-dgrad", "resnet-stem-wgrad")
 _HALF = [row.name for row in suite(["gemm-half"]) if row.name != "gpt2-head-odd-n"]
-_CLASSES = (
-    "gemm-fp32",
-    "gemm-half",
-    "gemm-decode",
-    "conv-fp32",
-    "conv-half",
-    "conv-grouped",
-    "conv-backward",
-)
+_CLASSES = ("gemm-fp32", "gemm-half", "gemm-decode", "conv-fp32", "conv-half", "conv-grouped", "conv-backward")
 
 
 def _mean_and_worst(label: str, rows: Sequence[str], goal: float, least: float) -> list[Target]:
@@ -87,9 +79,7 @@ TARGETS = (
     Target("im2col", ["im2col"], mean, 2.3),
     *_for_class("transform", 4.0, 2.5),
     Target("the 42 problems, mean", [*_CLASSES, "im2col", "transform"], mean, 1.45),
-    Target(
-        "resnet-3x3-fp32, configs/s", ["resnet-3x3-fp32"], lambda r: r[0].trials / r[0].tuning_seconds, 15
-    ),
+    Target("resnet-3x3-fp32, configs/s", ["resnet-3x3-fp32"], lambda r: r[0].trials / r[0].tuning_seconds, 15),
 )
 
 

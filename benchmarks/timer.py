@@ -12,9 +12,7 @@ _GRAPH_US = 2000
 _MOST_CALLS = 256
 
 
-def interleaved_us(
-    calls: Sequence[Call], sets: Sequence[Sequence[torch.Tensor]], expected_us: float
-) -> list[float]:
+def interleaved_us(calls: Sequence[Call], sets: Sequence[Sequence[torch.Tensor]], expected_us: float) -> list[float]:
     """Each call's median time over replays of a graph that goes through all the operand sets."""
     turns = max(1, min(ceil(_GRAPH_US / (expected_us * len(sets))), _MOST_CALLS // len(sets)))
     graphs = [_captured(call, sets, turns) for call in calls]
@@ -22,9 +20,7 @@ def interleaved_us(
     return [median(times) / (turns * len(sets)) for times in zip(*samples, strict=True)]
 
 
-def _captured(
-    call: Call, sets: Sequence[Sequence[torch.Tensor]], turns: int
-) -> tuple[torch.cuda.CUDAGraph, object]:
+def _captured(call: Call, sets: Sequence[Sequence[torch.Tensor]], turns: int) -> tuple[torch.cuda.CUDAGraph, object]:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

@@ -44,9 +44,7 @@ def call(problem: Problem, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     return tensors.reshape(problem.output.shape)
 
 
-def _gemm(
-    problem: Gemm, a: torch.Tensor, b: torch.Tensor, addend: torch.Tensor | None = None
-) -> torch.Tensor:
+def _gemm(problem: Gemm, a: torch.Tensor, b: torch.Tensor, addend: torch.Tensor | None = None) -> torch.Tensor:
     if addend is not None:
         return addend[0].addmm_(a[0], b[0], beta=problem.beta, alpha=problem.alpha)[None]
     return torch.mm(a[0], b[0])[None] if len(a) == 1 else torch.bmm(a, b)
@@ -69,9 +67,7 @@ def _conv(problem: Conv, first: torch.Tensor, second: torch.Tensor) -> torch.Ten
 def _im2col(problem: Im2col, x: torch.Tensor) -> torch.Tensor:
     if any(problem.pad):
         x = torch.nn.functional.pad(x, [pad for pad in reversed(problem.pad) for _ in range(2)])
-    for axis, (taps, stride, dilation) in enumerate(
-        zip(problem.filter, problem.stride, problem.dilation, strict=True)
-    ):
+    for axis, (taps, stride, dilation) in enumerate(zip(problem.filter, problem.stride, problem.dilation, strict=True)):
         x = x.unfold(2 + axis, (taps - 1) * dilation + 1, stride)[..., ::dilation]
     pixels, taps = range(3, 3 + problem.rank), range(3 + problem.rank, 3 + 2 * problem.rank)
     return x.unflatten(1, (problem.groups, -1)).permute(0, *pixels, 1, *taps, 2).contiguous()

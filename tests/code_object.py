@@ -64,9 +64,7 @@ def disassemble(binary):
         ctypes.memmove(to, chunk, len(chunk))
         return len(chunk)
 
-    emit = ctypes.CFUNCTYPE(None, ctypes.c_char_p, pointer)(
-        lambda line, _: lines.append(line.decode().strip())
-    )
+    emit = ctypes.CFUNCTYPE(None, ctypes.c_char_p, pointer)(lambda line, _: lines.append(line.decode().strip()))
     annotate = ctypes.CFUNCTYPE(None, word, pointer)(lambda *_: None)
     library, handle, size, offset = comgr.library(), word(), word(), 0
     target = metadata(binary)["amdhsa.target"].encode()

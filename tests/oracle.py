@@ -6,13 +6,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-TYPES = {
-    "fp64": np.float64,
-    "fp32": np.float32,
-    "tf32": np.float32,
-    "fp16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-}
+TYPES = {"fp64": np.float64, "fp32": np.float32, "tf32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -36,9 +30,7 @@ def compute(problem, inputs):
     else:
         product, bias_shape = _conv(problem, inputs), (-1, *[1] * problem.rank)
     bias = inputs["bias"].reshape(bias_shape) if problem.bias else 0
-    return ACTIVATIONS[problem.activation](
-        problem.alpha * product + problem.beta * inputs.get("addend", 0) + bias
-    )
+    return ACTIVATIONS[problem.activation](problem.alpha * product + problem.beta * inputs.get("addend", 0) + bias)
 
 
 def _padded(problem, x):
@@ -75,8 +67,5 @@ def _conv(problem, inputs):
             x[window] += (filters.swapaxes(1, 2) @ features).reshape(x[window].shape)
         else:
             taps[(..., *tap)] = (features @ pixels.swapaxes(2, 3)).sum(axis=0).reshape(problem.k, -1)
-    inside = (
-        ...,
-        *(slice(pad, pad + extent) for pad, extent in zip(problem.pad, problem.input, strict=True)),
-    )
+    inside = (..., *(slice(pad, pad + extent) for pad, extent in zip(problem.pad, problem.input, strict=True)))
     return {"forward": y, "backward_data": x[inside], "backward_weight": w}[problem.direction]

@@ -35,27 +35,14 @@ def epilogue(random):
 
 def gemm(random, side=90, **fixed):
     m, n, k = extent(random, side), extent(random, side), extent(random, random.choice([12, 70, 400]))
-    fields = {
-        "op": "gemm",
-        "dtype": random.choice(DTYPES),
-        "m": m,
-        "n": n,
-        "k": k,
-        "batch": random.choice([1, 1, 3]),
-    }
+    fields = {"op": "gemm", "dtype": random.choice(DTYPES), "m": m, "n": n, "k": k, "batch": random.choice([1, 1, 3])}
     fields |= {"trans_a": random.random() < 0.5, "trans_b": random.random() < 0.5} | fixed
     m, n, k = (fields[name] for name in "mnk")
-    stored = {
-        "a": (k, m) if fields["trans_a"] else (m, k),
-        "b": (n, k) if fields["trans_b"] else (k, n),
-        "c": (m, n),
-    }
+    stored = {"a": (k, m) if fields["trans_a"] else (m, k), "b": (n, k) if fields["trans_b"] else (k, n), "c": (m, n)}
     for name, (lines, length) in stored.items():
         if random.random() < 0.3:
             leading = fields[f"ld{name}"] = length + random.choice([1, 8])
-            fields[f"stride_{name}"] = random.choice(
-                [lines * leading + 8, lines * leading + 3, *[0] * (name != "c")]
-            )
+            fields[f"stride_{name}"] = random.choice([lines * leading + 8, lines * leading + 3, *[0] * (name != "c")])
     return parse_problem(fields | epilogue(random))
 
 
@@ -64,9 +51,7 @@ def window(random):
     taps = [random.randint(1, 3 if rank == 3 else 5) for _ in range(rank)]
     dilation = [random.choice([1, 1, 1, 2, 3]) for _ in taps]
     pad = [random.choice([0, count // 2, count // 2, count + 1]) for count in taps]
-    least = [
-        (count - 1) * step + 1 - 2 * padding for count, step, padding in zip(taps, dilation, pad, strict=True)
-    ]
+    least = [(count - 1) * step + 1 - 2 * padding for count, step, padding in zip(taps, dilation, pad, strict=True)]
     return {
         "dtype": random.choice(DTYPES),
         "layout": random.choice(["nchw", "nhwc"]),
@@ -92,18 +77,8 @@ def with_batch_strides(random, fields):
 
 def conv(random, direction="forward", depthwise=False, least_channels=1, **fixed):
     groups = extent(random, 24) if depthwise else random.choice([1, 1, 1, 2, 3])
-    c, k = (
-        (1, random.choice([1, 1, 2]))
-        if depthwise
-        else (max(least_channels, extent(random, 20)) for _ in range(2))
-    )
-    fields = window(random) | {
-        "op": "conv",
-        "c": groups * c,
-        "k": groups * k,
-        "groups": groups,
-        "direction": direction,
-    }
+    c, k = (1, random.choice([1, 1, 2])) if depthwise else (max(least_channels, extent(random, 20)) for _ in range(2))
+    fields = window(random) | {"op": "conv", "c": groups * c, "k": groups * k, "groups": groups, "direction": direction}
     fields |= {"mode": random.choice(["cross_correlation", "convolution"])} | fixed
     return with_batch_strides(random, fields | (epilogue(random) if direction == "forward" else {}))
 
@@ -123,13 +98,7 @@ def pointwise_conv(random):
 
 def winograd_conv(random):
     extents = [max(3, extent(random, 16)) for _ in range(2)]
-    fields = {
-        "input": extents,
-        "filter": [3, 3],
-        "stride": 1,
-        "dilation": 1,
-        "pad": random.choice([0, 1, 1, 3]),
-    }
+    fields = {"input": extents, "filter": [3, 3], "stride": 1, "dilation": 1, "pad": random.choice([0, 1, 1, 3])}
     return sliding_conv(random, **fields, dtype="fp32", least_channels=8)
 
 
@@ -173,9 +142,7 @@ def im2col(random):
 def transform(random):
     k = random.randint(2, 32)
     batch = random.randint(1, min(70, math.ceil(20_000 / k**3) + 1))
-    return parse_problem(
-        {"op": "transform", "k": k, "batch": batch, "dtype": random.choice(["fp64", "fp64", "fp32"])}
-    )
+    return parse_problem({"op": "transform", "k": k, "batch": batch, "dtype": random.choice(["fp64", "fp64", "fp32"])})
 
 
 # Each family: its template, and a way to draw problems that it serves.
@@ -194,9 +161,7 @@ FAMILIES = {
 }
 _MATRIX_PROBLEMS = {
     "gemm": matrix_gemm,
-    **{
-        name: partial(matrix_conv, direction=name) for name in ("forward", "backward_data", "backward_weight")
-    },
+    **{name: partial(matrix_conv, direction=name) for name in ("forward", "backward_data", "backward_weight")},
 }
 MATRIX_FAMILIES = {f"mma-{name}": ("warp_mma", draw) for name, draw in _MATRIX_PROBLEMS.items()} | {
     "skinny": ("skinny_gemm", skinny_gemm),

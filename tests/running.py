@@ -80,7 +80,5 @@ def run(device, program, draw, in_place=False):
         module = owner.enter_context(closing(_load(device, program.source)))
         for launch in program.plan.launches:
             module.launcher(launch)(addresses, device.stream)
-        result = np.frombuffer(
-            device.download(addresses["out"], output.span_bytes), TYPES[output.dtype]
-        ).copy()
+        result = np.frombuffer(device.download(addresses["out"], output.span_bytes), TYPES[output.dtype]).copy()
     return {operand.name: strided(memories[operand.name], operand) for operand in inputs}, result

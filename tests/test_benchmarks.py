@@ -13,14 +13,7 @@ from tests import oracle, problems
 torch = pytest.importorskip("torch")
 from benchmarks import accuracy, vendor  # noqa: E402
 
-PLAIN = {
-    "dtype": "fp64",
-    "alpha": 1,
-    "beta": 0,
-    "bias": False,
-    "activation": "none",
-    "mode": "cross_correlation",
-}
+PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "none", "mode": "cross_correlation"}
 
 
 def plain(problem):
@@ -29,15 +22,11 @@ def plain(problem):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize(
-    "family", ["gemm", "forward", "backward_data", "backward_weight", "im2col", "transform"]
-)
+@pytest.mark.parametrize("family", ["gemm", "forward", "backward_data", "backward_weight", "im2col", "transform"])
 def test_pytorch_agrees_with_the_numpy_oracle(family, seed, monkeypatch):
     problem = plain(problems.FAMILIES[family][1](Random(seed)))
     inputs = [vendor.random_tensor(operand, "cpu") for operand in problem.inputs]
-    expected = oracle.compute(
-        problem, {o.name: t.numpy() for o, t in zip(problem.inputs, inputs, strict=True)}
-    )
+    expected = oracle.compute(problem, {o.name: t.numpy() for o, t in zip(problem.inputs, inputs, strict=True)})
     np.testing.assert_allclose(vendor.call(problem, inputs).numpy(), expected, atol=1e-10)
 
     monkeypatch.setattr(accuracy, "_SLAB_ELEMENTS", 100)
@@ -60,9 +49,7 @@ def test_a_target_is_judged_only_on_all_its_rows():
     def measured(row, vendor_us):
         return Measurement(row.name, row.kind, 1.0, vendor_us, 1.0, 0.0, True, 1.0, 1, "", {})
 
-    rows = [
-        measured(row, vendor_us) for row, vendor_us in zip(suite(["transform"]), (1, 2, 8, 16), strict=True)
-    ]
+    rows = [measured(row, vendor_us) for row, vendor_us in zip(suite(["transform"]), (1, 2, 8, 16), strict=True)]
     assert {target.label: figure for target, figure in judged(rows)} == pytest.approx(
         {"transform, mean": 4, "transform, worst": 1}
     )

@@ -140,9 +140,7 @@ def compile_kernel(
         if as_json:
             typer.echo(json.dumps(plan))
         else:
-            origin = (
-                "stored best" if plan["match"] == "exact" else "default config, neither tuned nor verified"
-            )
+            origin = "stored best" if plan["match"] == "exact" else "default config, neither tuned nor verified"
             typer.echo("\n".join([f"{plan['template']}: {origin}", *map(str, paths)]))
 
 

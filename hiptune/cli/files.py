@@ -67,9 +67,7 @@ def _default(problem: Problem, target: DeviceInfo, template: str | None) -> tupl
             version = compiler.call("__getattribute__", "version")
             options = compiler.call("options", target.target)
         except (CompileError, ChildError) as error:
-            raise HiptuneError(
-                f"The kernel did not compile for {target.target}:\n{error}", "failed"
-            ) from None
+            raise HiptuneError(f"The kernel did not compile for {target.target}:\n{error}", "failed") from None
     origin = {
         "problem": problem.model_dump(mode="json"),
         "device": target.identity.model_dump(mode="json"),

@@ -11,13 +11,11 @@ def option(name: str, meaning: str, **details: Any) -> Any:
 
 
 Db = Annotated[
-    str | None,
-    option("db", "A SQLite file, or its URL.", metavar="PATH", show_default="in your data folder"),
+    str | None, option("db", "A SQLite file, or its URL.", metavar="PATH", show_default="in your data folder")
 ]
 Url = Annotated[str | None, option("url", "Ask this service, not the local database.", metavar="URL")]
 Backend = Annotated[
-    Literal["auto", "hip", "cuda", "cpu"],
-    option("backend", "The kind of local device.", case_sensitive=False),
+    Literal["auto", "hip", "cuda", "cpu"], option("backend", "The kind of local device.", case_sensitive=False)
 ]
 Device = Annotated[str | None, option("device", "A device key, backend or architecture.")]
 Json = Annotated[bool, option("json", "Print only machine-readable output.")]

@@ -64,18 +64,14 @@ def print_result(result: Result, as_json: bool) -> None:
         ("config", assignments(result.config)),
     ]
     for launch in result.launches:
-        rows.append(
-            ("launch", f"{launch.kernel} grid={_extents(launch.grid)} block={_extents(launch.block)}")
-        )
+        rows.append(("launch", f"{launch.kernel} grid={_extents(launch.grid)} block={_extents(launch.block)}"))
     if timing := result.timing:
         gain = f", {timing.default_us / timing.median_us:.2f}× the default" if timing.default_us else ""
         rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"
         rows.append(("time", f"{timing.median_us:.2f} µs ({rates}){gain}"))
     if search := result.search:
         ending = "" if search.complete else ", cancelled"
-        rows.append(
-            ("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}")
-        )
+        rows.append(("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}"))
     for label, text in rows:
         typer.echo(f"{label:<9} {text}")
 

@@ -13,16 +13,10 @@ from hiptune.model.jsontext import read_object
 from hiptune.model.ops import PROBLEM_TYPES
 
 Words = Annotated[
-    list[str],
-    typer.Argument(metavar="PROBLEM", help="A JSON object, or OP SHAPE, like: gemm 512x512x512"),
+    list[str], typer.Argument(metavar="PROBLEM", help="A JSON object, or OP SHAPE, like: gemm 512x512x512")
 ]
 
-_FIELDS = {
-    name: field
-    for kind in PROBLEM_TYPES.values()
-    for name, field in kind.model_fields.items()
-    if name != "op"
-}
+_FIELDS = {name: field for kind in PROBLEM_TYPES.values() for name, field in kind.model_fields.items() if name != "op"}
 
 
 def with_problem_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -47,9 +41,7 @@ def read_fields(words: list[str], options: dict[str, Any]) -> dict[str, Any]:
     else:
         raise invalid("problem", f"expected JSON, or OP SHAPE with options, got {' '.join(words)!r:.60}")
     kind = PROBLEM_TYPES.get(str(fields.get("op")).lower())
-    variables = {
-        name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in (kind.model_fields if kind else ())
-    }
+    variables = {name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in (kind.model_fields if kind else ())}
     given = {name: value for name, value in options.items() if value is not None}
     return {name: value for name, value in variables.items() if value} | fields | given
 

@@ -29,9 +29,7 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def open_store(
-    context: typer.Context, url: str | None, db: str | None, backend: Backend = "auto"
-) -> "closing[Store]":
+def open_store(context: typer.Context, url: str | None, db: str | None, backend: Backend = "auto") -> "closing[Store]":
     """`--url` or `--db`, whichever was typed. Between the two variables, the service wins."""
     sources = {name: context.get_parameter_source(name) for name in ("url", "db")}
     typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}

@@ -93,9 +93,7 @@ class Connection:
             body = response.json()
             refusal = HiptuneError(body["detail"], body["code"], body["field"])
         except (ValueError, LookupError, TypeError):
-            detail = (
-                f"{self._url} answered {response.status_code} {response.reason_phrase}, not as hiptune does."
-            )
+            detail = f"{self._url} answered {response.status_code} {response.reason_phrase}, not as hiptune does."
             refusal = HiptuneError(detail, "bad_response")
         raise refusal
 

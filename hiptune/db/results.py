@@ -11,9 +11,7 @@ from hiptune.model.task import Artifact
 
 # Built once: constructing a statement costs more than running this one.
 BEST = (
-    select(
-        results.c.id, results.c.template, results.c.template_sha256, results.c.compiler, results.c.document
-    )
+    select(results.c.id, results.c.template, results.c.template_sha256, results.c.compiler, results.c.document)
     .join_from(best, results, best.c.result_id == results.c.id)
     .where(best.c.problem_key == bindparam("problem"), best.c.device_key == bindparam("device"))
 )
@@ -34,14 +32,10 @@ def get(connection: Connection, result_id: str) -> Result | None:
     return _read(row) if row else None
 
 
-def from_templates(
-    connection: Connection, problem_key: str, device_key: str, templates: Sequence[str]
-) -> list[Result]:
+def from_templates(connection: Connection, problem_key: str, device_key: str, templates: Sequence[str]) -> list[Result]:
     """Every stored result of a problem that came from one of `templates`, fastest first."""
     query = select(results.c.document).where(
-        results.c.problem_key == problem_key,
-        results.c.device_key == device_key,
-        results.c.template.in_(templates),
+        results.c.problem_key == problem_key, results.c.device_key == device_key, results.c.template.in_(templates)
     )
     return [_read(row) for row in connection.execute(query.order_by(results.c.median_us))]
 
@@ -110,9 +104,7 @@ def save_trials(
 ) -> None:
     shared = {"problem_key": problem_key, "device_key": device_key, "result_id": result_id}
     if tried:
-        connection.execute(
-            insert(trials), [shared | {"document": trial.model_dump_json()} for trial in tried]
-        )
+        connection.execute(insert(trials), [shared | {"document": trial.model_dump_json()} for trial in tried])
 
 
 def _read(row: AnyRow) -> Result:

@@ -4,27 +4,11 @@ Records are stored as the JSON of their types in `hiptune.model`, beside the col
 Times are seconds since the epoch.
 """
 
-from sqlalchemy import (
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-)
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
-devices = Table(
-    "devices",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("info", Text, nullable=False),
-)
+devices = Table("devices", metadata, Column("key", Text, primary_key=True), Column("info", Text, nullable=False))
 
 workers = Table(
     "workers",

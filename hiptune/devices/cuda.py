@@ -104,11 +104,7 @@ class CudaDevice(GpuDevice):
 
     def prepare(self, function: Any, launch: Launch) -> Enqueue:
         self._opt_in(function, launch)
-        context, get_context, launch_kernel = (
-            int(self._context),
-            driver.cuCtxGetCurrent,
-            driver.cuLaunchKernel,
-        )
+        context, get_context, launch_kernel = (int(self._context), driver.cuCtxGetCurrent, driver.cuLaunchKernel)
         geometry = (*launch.grid, *launch.block, launch.shared_bytes)
         config = _extended_config(launch)
 

@@ -30,9 +30,7 @@ extern "C" __global__ void delay(long long steps, unsigned* never) {
   if (x == 0) *never = x;  // each step is a bijection that leaves 0 in place
 }
 """
-_DELAY = Launch(
-    kernel="delay", grid=(1, 1, 1), block=(1, 1, 1), args=(ScalarArg(value=25_000), ScalarArg(value=0))
-)
+_DELAY = Launch(kernel="delay", grid=(1, 1, 1), block=(1, 1, 1), args=(ScalarArg(value=25_000), ScalarArg(value=0)))
 
 
 @dataclass(frozen=True)

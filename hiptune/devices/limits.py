@@ -8,11 +8,11 @@ from hiptune.model.plan import Launch
 
 
 def check_launch(launch: Launch, info: DeviceInfo) -> None:
-    if fault := _fault(launch, info):
+    if fault := launch_fault(launch, info):
         raise DeviceError(f"cannot launch {launch.kernel}: {fault}")
 
 
-def _fault(launch: Launch, info: DeviceInfo) -> str | None:
+def launch_fault(launch: Launch, info: DeviceInfo) -> str | None:
     if min(*launch.grid, *launch.block, *launch.cluster) < 1:
         return "its grid, block or cluster is empty"
     if prod(launch.block) > info.max_threads_per_block:

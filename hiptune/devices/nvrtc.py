@@ -13,9 +13,7 @@ class Nvrtc(Compiler):
         try:
             self._release: tuple[int, int] = nvrtc.nvrtcVersion()[1:]
         except RuntimeError as error:
-            raise HiptuneError(
-                "NVRTC was not found; install the `cuda` extra of hiptune.", "unavailable"
-            ) from error
+            raise HiptuneError("NVRTC was not found; install the `cuda` extra of hiptune.", "unavailable") from error
 
     @property
     def version(self) -> str:

@@ -28,10 +28,7 @@ class Candidate:
 @cache
 def templates() -> dict[str, Template[Any]]:
     """Each module of `hiptune.kernels.templates` offers one, as `TEMPLATE`."""
-    modules = (
-        importlib.import_module(f"{package.__name__}.{m.name}")
-        for m in pkgutil.iter_modules(package.__path__)
-    )
+    modules = (importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__))
     return {module.TEMPLATE.name: module.TEMPLATE for module in modules}
 
 
@@ -56,9 +53,7 @@ def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = N
     return dict(sorted(found.items(), key=lambda item: item[1].estimate_us[0]))
 
 
-def applicable(
-    problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None
-) -> list[Template[Any]]:
+def applicable(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> list[Template[Any]]:
     return list(spaces(problem, device, names))
 
 

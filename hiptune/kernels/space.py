@@ -45,9 +45,7 @@ class Table:
 
     @classmethod
     def joined(cls, tables: Sequence["Table"]) -> "Table":
-        return cls(
-            {name: np.concatenate([table._columns[name] for table in tables]) for name in tables[0]._columns}
-        )
+        return cls({name: np.concatenate([table._columns[name] for table in tables]) for name in tables[0]._columns})
 
     def keep(self, rows: Column) -> "Table":
         """The rows that a mask or a list of indices selects."""
@@ -66,9 +64,7 @@ class Table:
         chosen = [order[kinds[order] == kind][:count] for kind in np.unique(kinds)]
         return self.keep(np.concatenate(chosen)) if chosen else self
 
-    def ranked(
-        self, parameters: Iterable[str], estimate_us: Column, traits: Sequence[Column] = ()
-    ) -> "Space":
+    def ranked(self, parameters: Iterable[str], estimate_us: Column, traits: Sequence[Column] = ()) -> "Space":
         names = tuple(parameters)
         order = np.argsort(estimate_us, kind="stable")
         values = np.stack([self._columns[name] for name in names], axis=1)

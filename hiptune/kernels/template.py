@@ -21,6 +21,9 @@ P = TypeVar("P", bound=Problem)
 
 # How a kernel forms its sums. The verifier owns the error bound of each method.
 Method = Literal["direct", "matrix", "winograd2", "winograd4"]
+# Matrix units cut a running sum off instead of rounding it, which shrinks it by up to 2e-4 over this many terms.
+# The method `matrix` must split a longer one.
+MATRIX_TERMS = 2**17
 
 _TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
@@ -75,9 +78,7 @@ class Template(ABC, Generic[P]):
 
     def program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
         build = self.build(problem, device, config)
-        reach = max(
-            build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands)
-        )
+        reach = max(build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands))
         early = device.is_nvidia(90) and not build.read_only_loads
         constants = {
             **_problem_constants(problem, reach),
@@ -90,9 +91,7 @@ class Template(ABC, Generic[P]):
         waiting = _waiting_kernels(code) if early else ()
         launches = (it.model_copy(update={"early_start": it.kernel in waiting}) for it in build.launches)
         source = f"{expand(INCLUDE / 'declarations.hip')}\n{declare(constants)}\n{code}"
-        plan = Plan(
-            operands=problem.operands, launches=tuple(launches), workspace_bytes=build.workspace_bytes
-        )
+        plan = Plan(operands=problem.operands, launches=tuple(launches), workspace_bytes=build.workspace_bytes)
         return Program(source=source, plan=plan)
 
     def _code(self, includes: Sequence[str]) -> str:

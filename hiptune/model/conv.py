@@ -95,14 +95,10 @@ class Windowed(Problem):
         for axis, outputs in enumerate(problem.output_extents):
             padded = problem.input[axis] + 2 * problem.pad[axis]
             if padded > MAX_EXTENT:
-                raise invalid(
-                    "pad", f"the padded input has {padded} elements along an axis, over {MAX_EXTENT}"
-                )
+                raise invalid("pad", f"the padded input has {padded} elements along an axis, over {MAX_EXTENT}")
             if outputs < 1:
                 reach = problem.dilation[axis] * (problem.filter[axis] - 1) + 1
-                raise invalid(
-                    "filter", f"reaches over {reach} elements, larger than the padded input's {padded}"
-                )
+                raise invalid("filter", f"reaches over {reach} elements, larger than the padded input's {padded}")
         return problem
 
     def _per_dimension(self, field: str) -> tuple[int, ...]:
@@ -149,9 +145,7 @@ class Conv(Windowed, Epilogue):
         if self.k % self.groups:
             raise invalid("groups", f"{self.groups} does not divide the {self.k} output channels")
         if self.direction != "forward" and self.epilogue_fields:
-            raise invalid(
-                self.epilogue_fields[0], f"applies only to forward convolutions, not {self.direction}"
-            )
+            raise invalid(self.epilogue_fields[0], f"applies only to forward convolutions, not {self.direction}")
         if prod(self.filter) == 1:
             problem = problem._with(mode="cross_correlation")
         written = {"forward": "output_batch_stride", "backward_data": "input_batch_stride"}
@@ -171,11 +165,7 @@ class Conv(Windowed, Epilogue):
     def inputs(self) -> tuple[Operand, ...]:
         if self.direction == "forward":
             return (self.image, self.weights, *self._epilogue_inputs(self.k))
-        return (
-            (self.features, self.weights)
-            if self.direction == "backward_data"
-            else (self.image, self.features)
-        )
+        return (self.features, self.weights) if self.direction == "backward_data" else (self.image, self.features)
 
     @property
     def output(self) -> Operand:

@@ -53,6 +53,4 @@ class DeviceInfo(DeviceId):
 
     @property
     def identity(self) -> DeviceId:
-        return DeviceId(
-            backend=self.backend, arch=self.arch, name=self.name, compute_units=self.compute_units
-        )
+        return DeviceId(backend=self.backend, arch=self.arch, name=self.name, compute_units=self.compute_units)

@@ -11,12 +11,7 @@ from hiptune.model.gemm import Gemm
 from hiptune.model.problem import Problem, check_size, lower_case
 from hiptune.model.transform import Transform
 
-PROBLEM_TYPES: dict[str, type[Problem]] = {
-    "gemm": Gemm,
-    "conv": Conv,
-    "im2col": Im2col,
-    "transform": Transform,
-}
+PROBLEM_TYPES: dict[str, type[Problem]] = {"gemm": Gemm, "conv": Conv, "im2col": Im2col, "transform": Transform}
 
 
 def parse_problem(request: Mapping[str, Any] | Problem) -> Problem:

@@ -1,6 +1,6 @@
 """What a tuner is given, and what it gives back."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -12,6 +12,8 @@ from hiptune.model.result import Result, Trial
 DEFAULT_SECONDS = 10.0
 MAX_SECONDS = 3600.0
 MAX_TRIALS = 100_000
+
+SamplerName = Literal["model", "tpe", "random", "exhaustive"]
 
 
 class Budget(Input):
@@ -29,10 +31,9 @@ class Options(Input):
     """How to search. With the problem and the device, this is what makes two requests the same job."""
 
     budget: Budget = Budget()
-    templates: Annotated[tuple[Annotated[str, AnyCase], ...], Field(min_length=1, max_length=64)] | None = (
-        None
-    )
+    templates: Annotated[tuple[Annotated[str, AnyCase], ...], Field(min_length=1, max_length=64)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = 0
+    sampler: Annotated[SamplerName, AnyCase] = "model"
 
 
 class Artifact(Record):
@@ -45,12 +46,21 @@ class Artifact(Record):
     binary: bytes
 
 
+class Neighbour(Record):
+    """The stored best of a similar problem on the same device, with the trials behind it."""
+
+    result: Result
+    trials: tuple[Trial, ...] = ()
+
+
 class Task(Record):
     """All that a tuner needs, so that it never opens the database."""
 
     problem: AnyProblem
     options: Options = Options()
     incumbent: Artifact | None = None  # the stored best, with `result.stale` up to date
+    neighbours: tuple[Neighbour, ...] = ()  # the nearest first
+    earlier: tuple[Trial, ...] = ()  # of this problem on this device, the oldest first
 
 
 class Progress(Record):

@@ -24,10 +24,7 @@ class Transform(Problem):
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return (
-            self.output.model_copy(update={"name": "t"}),
-            self._operand("c", (self.k, self.k), (self.k, 1)),
-        )
+        return (self.output.model_copy(update={"name": "t"}), self._operand("c", (self.k, self.k), (self.k, 1)))
 
     @property
     def output(self) -> Operand:

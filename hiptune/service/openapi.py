@@ -26,9 +26,7 @@ TUNE_BODY = {
     "required": True,
     "content": {
         "application/json": {
-            "schema": {
-                "oneOf": [{"$ref": f"{_SCHEMAS}Tune{kind.__name__}"} for kind in PROBLEM_TYPES.values()]
-            },
+            "schema": {"oneOf": [{"$ref": f"{_SCHEMAS}Tune{kind.__name__}"} for kind in PROBLEM_TYPES.values()]},
             "examples": {title: {"value": body} for title, body in _EXAMPLES.items()},
         }
     },

@@ -24,9 +24,7 @@ async def json_body(request: Request) -> dict[str, Any]:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_BODY_BYTES:
-                raise HiptuneError(
-                    f"body: is over the limit of {MAX_BODY_BYTES} bytes.", "body_too_large", "body"
-                )
+                raise HiptuneError(f"body: is over the limit of {MAX_BODY_BYTES} bytes.", "body_too_large", "body")
     except ClientDisconnect:
         raise invalid("body", "the connection closed before its end") from None
     return read_object(bytes(body), "body")

@@ -17,9 +17,7 @@ class Server(uvicorn.Server):
         self.room = WaitingRoom(service.database)
         app = create_app(service, self.room)
         super().__init__(
-            uvicorn.Config(
-                app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
-            )
+            uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -16,18 +16,11 @@ from hiptune.tuner.sandbox import Failure, Sandbox
 from hiptune.tuner.verifier_source import verifier_source
 
 
-def check_all(
-    cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, ordinal: int = 0
-) -> Iterator[Entry]:
+def check_all(cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, ordinal: int = 0) -> Iterator[Entry]:
     """Each candidate's fate, on integers and on random floats."""
     workers = 2 if len(cases) == 1 else None
-    with (
-        closing(Sandbox(device, ordinal)) as sandbox,
-        CompilePool(device.backend, device.target, workers) as pool,
-    ):
-        compiling = [
-            (pool.submit(verifier_source(p)), pool.submit(candidate.program.source)) for p, candidate in cases
-        ]
+    with closing(Sandbox(device, ordinal)) as sandbox, CompilePool(device.backend, device.target, workers) as pool:
+        compiling = [(pool.submit(verifier_source(p)), pool.submit(candidate.program.source)) for p, candidate in cases]
         for (problem, candidate), (verifier, compiled) in zip(cases, compiling, strict=True):
             entry = Entry(candidate)
             sandbox.load(problem, verifier.result())
@@ -53,8 +46,6 @@ def verified_binary(result: Result, source: str, device: DeviceInfo, ordinal: in
     """A result's source, compiled for this machine and shown to be right on it."""
     (entry,) = check_all([(result.problem, stored_candidate(result, source))], device, ordinal)
     if entry.failure:
-        detail = (
-            f"Result {result.id} failed on this machine ({entry.failure.outcome}): {entry.failure.detail}"
-        )
+        detail = f"Result {result.id} failed on this machine ({entry.failure.outcome}): {entry.failure.detail}"
         raise HiptuneError(detail, entry.failure.outcome)
     return entry.binary

@@ -19,14 +19,10 @@ class Verdict:
     is_best: bool  # false if a stored best that may not answer keeps its place
 
 
-def run_final(
-    sandbox: Sandbox, leaders: Sequence[Entry], incumbent: Entry | None, may_answer: bool
-) -> Verdict | None:
+def run_final(sandbox: Sandbox, leaders: Sequence[Entry], incumbent: Entry | None, may_answer: bool) -> Verdict | None:
     """An entry that fails on the way has that recorded, and the next one takes its place."""
     while standing := [entry for entry in leaders if not entry.failure]:
-        finalists = [
-            entry for entry in standing[:FINALISTS] if entry.time_us <= _CONTENDER * standing[0].time_us
-        ]
+        finalists = [entry for entry in standing[:FINALISTS] if entry.time_us <= _CONTENDER * standing[0].time_us]
         rival = incumbent if incumbent and not incumbent.failure else None
         samples = _race(sandbox, [*finalists, *([rival] if rival else [])])
         for entry in sorted(

@@ -85,9 +85,7 @@ class Rig:
             probe_us = self._verify(loaded, runnable, integers=True)
             if probe_us > _LONGEST_GRAPH_US or (best_us and probe_us > _HOPELESS * best_us + _COLD_START_US):
                 return probe_us
-            runs = self._runs(
-                runnable.plan.workspace_bytes, min(probe_us, best_us or probe_us), _TRIAL_GRAPH_US
-            )
+            runs = self._runs(runnable.plan.workspace_bytes, min(probe_us, best_us or probe_us), _TRIAL_GRAPH_US)
             graph = loaded.graph(runs)
             first_us = graph.time_us()
             later = [graph.time_us() for _ in range(min(3, int(_TRIAL_US / first_us)))]
@@ -95,15 +93,11 @@ class Rig:
 
     def race(self, runnables: Sequence[Runnable], expected_us: float) -> list[list[float]]:
         """Samples of each one's time, taken in turns so that a drifting clock treats all alike."""
-        runs = self._runs(
-            max(runnable.plan.workspace_bytes for runnable in runnables), expected_us, _RACE_GRAPH_US
-        )
+        runs = self._runs(max(runnable.plan.workspace_bytes for runnable in runnables), expected_us, _RACE_GRAPH_US)
         with ExitStack() as owner:
             graphs = [_Loaded(self._device, runnable, owner).graph(runs) for runnable in runnables]
             rounds = [[graph.time_us() for graph in graphs]]
-            if (
-                round_us := sum(rounds[0])
-            ) < 4 * _RACE_US:  # the first round only warms up, unless it is very long
+            if (round_us := sum(rounds[0])) < 4 * _RACE_US:  # the first round only warms up, unless it is very long
                 count = max(3, min(_RACE_SAMPLES, int(_RACE_US / round_us)))
                 rounds = [[graph.time_us() for graph in graphs] for _ in range(count)]
         return [[time_us / len(runs) for time_us in samples] for samples in zip(*rounds, strict=True)]
@@ -117,7 +111,7 @@ class Rig:
         self._verifier.check(run, runnable.plan.workspace_bytes, runnable.method, integers)
         return times[0]
 
-    def _runs(self, workspace_bytes: int, run_us: float, graph_us: float) -> list[Mapping[str, int]]:
+    def _runs(self, workspace_bytes: int, run_us: float, graph_us: float) -> Sequence[Mapping[str, int]]:
         """The buffers of each run in a graph: whole turns of the operand sets, as far as its length allows."""
         sets = min(operand_sets(self._problem, self._device.info), ceil(_LONGEST_GRAPH_US / run_us))
         sizes = input_sizes(self._problem) | {OUT: self._problem.output.span_bytes}

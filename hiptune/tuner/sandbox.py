@@ -44,9 +44,7 @@ class Sandbox:
 
     def load(self, problem: Problem, verifier_binary: bytes) -> None:
         self._job = (problem, verifier_binary)
-        self._slowest_seconds = (problem.flops + 10 * problem.traffic_bytes) / _SLOWEST_RATE[
-            self._device.backend
-        ]
+        self._slowest_seconds = (problem.flops + 10 * problem.traffic_bytes) / _SLOWEST_RATE[self._device.backend]
         self._prepared = False
 
     def unload(self) -> None:
@@ -70,16 +68,12 @@ class Sandbox:
                 self._prepared = True
             self._call("expect", method, integers, seconds=_SETUP_SECONDS)
         except Failure as failure:
-            raise HiptuneError(
-                f"The device could not compute the reference: {failure.detail}", "device"
-            ) from None
+            raise HiptuneError(f"The device could not compute the reference: {failure.detail}", "device") from None
 
     def trial(self, runnable: Runnable, best_us: float | None) -> float:
         """The time of a candidate that is right on integers. Raises `Failure` for any other."""
         self.expect(runnable.method, integers=True)
-        seconds = (
-            min(self._slowest_seconds, _SLOWEST_RIVAL * best_us / 1e6) if best_us else self._slowest_seconds
-        )
+        seconds = min(self._slowest_seconds, _SLOWEST_RIVAL * best_us / 1e6) if best_us else self._slowest_seconds
         time_us: float = self._call("trial", runnable, best_us, seconds=seconds)
         return time_us
 

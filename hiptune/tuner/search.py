@@ -11,6 +11,7 @@ from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
+from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Task
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.limits import violation
@@ -31,19 +32,13 @@ class Search:
         pool: CompilePool,
         sandbox: Sandbox,
         started: float,
+        on_trial: Callable[[Trial], None],
     ) -> None:
-        self._task, self._device, self._pool, self._sandbox, self._started = (
-            task,
-            device,
-            pool,
-            sandbox,
-            started,
-        )
+        self._on_trial = on_trial
+        self._task, self._device, self._pool, self._sandbox, self._started = (task, device, pool, sandbox, started)
         self._templates = {template.name: template for template in spaces}
         earlier = [(task.incumbent.result.template, task.incumbent.result.config)] if task.incumbent else []
-        self._sampler = ValidSetSampler(
-            {t.name: space for t, space in spaces.items()}, task.options.seed, earlier
-        )
+        self._sampler = ValidSetSampler({t.name: space for t, space in spaces.items()}, task.options.seed, earlier)
         self._study = optuna.create_study(sampler=self._sampler)
         self._compiling: dict[Future[bytes], tuple[optuna.Trial, Entry]] = {}
         self._reference_seconds = 0.0
@@ -61,9 +56,7 @@ class Search:
     @property
     def progress(self) -> Progress:
         budget = self._task.options.budget
-        spent = max(
-            self.seconds / budget.time_limit, len(self.entries) / budget.trials if budget.trials else 0
-        )
+        spent = max(self.seconds / budget.time_limit, len(self.entries) / budget.trials if budget.trials else 0)
         return Progress(
             fraction=min(spent, 1.0),
             trials=len(self.entries),
@@ -78,9 +71,7 @@ class Search:
             trial = self._study.ask()
             name, config = self._sampler.suggest(trial)
             template = self._templates[name]
-            entry = Entry(
-                Candidate(template, config, template.program(self._task.problem, self._device, config))
-            )
+            entry = Entry(Candidate(template, config, template.program(self._task.problem, self._device, config)))
             if reason := violation(entry.candidate.program.plan, self._device):
                 entry.failure = Failure("rejected", reason)
                 self._record(trial, entry)
@@ -121,9 +112,7 @@ class Search:
     def _measure(self, entry: Entry, compiled: Future[bytes]) -> None:
         try:
             entry.binary = compiled.result()
-            entry.time_us = self._sandbox.trial(
-                entry.runnable, self.leaders[0].time_us if self.leaders else None
-            )
+            entry.time_us = self._sandbox.trial(entry.runnable, self.leaders[0].time_us if self.leaders else None)
         except CompileError as error:
             entry.failure = Failure("compile_error", str(error))
         except Failure as failure:
@@ -131,6 +120,7 @@ class Search:
 
     def _record(self, trial: optuna.Trial, entry: Entry) -> None:
         self.entries.append(entry)
+        self._on_trial(entry.trial(self._device))
         if entry.failure:
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         else:

@@ -57,9 +57,7 @@ class Surrogate:
         distance = np.sqrt(3 * np.maximum(squared, 0))
         self._covariances[count] = (1 + distance) * np.exp(-distance)  # Matérn 3/2
         explained = self._factors[:count, index] @ self._factors[:count]
-        self._factors[count] = (self._covariances[count] - explained) / np.sqrt(
-            self._variance[index] + _NOISE
-        )
+        self._factors[count] = (self._covariances[count] - explained) / np.sqrt(self._variance[index] + _NOISE)
         self._variance = np.maximum(self._variance - np.square(self._factors[count]), 0)
         self._points.append(index)
         self._bounds = None
@@ -87,6 +85,4 @@ class Surrogate:
         variance = (_PRIOR_WEIGHT * _PRIOR_SPREAD**2 + errors @ solved) / (_PRIOR_WEIGHT + len(rows))
         weights = np.zeros(len(self._points), dtype=np.float32)
         weights[rows] = solved
-        return centre + weights @ self._covariances[: len(weights)], max(
-            _LEAST_SPREAD, float(np.sqrt(variance))
-        )
+        return centre + weights @ self._covariances[: len(weights)], max(_LEAST_SPREAD, float(np.sqrt(variance)))

@@ -8,7 +8,7 @@ Rounding errors add up like a random walk, so it grows with the root of the numb
 from dataclasses import dataclass
 from math import sqrt
 
-from hiptune.kernels.template import Method
+from hiptune.kernels.template import MATRIX_TERMS, Method
 from hiptune.model.dtype import DType
 
 # Winograd's transforms add and subtract values that are several times larger than the result.
@@ -50,7 +50,7 @@ def mean_square(magnitude: int) -> float:
 def tolerance(dtype: DType, method: Method, terms: int, integers: bool) -> Tolerance:
     relative = roundoff(dtype) * (8 + 8 * sqrt(terms))
     if method == "matrix":
-        relative += roundoff(dtype) * terms * _TRUNCATION * (dtype.size == 2 or dtype is DType.TF32)
+        relative += roundoff(dtype) * min(terms, MATRIX_TERMS) * _TRUNCATION * (dtype.size == 2 or dtype is DType.TF32)
         relative += _TF32 * (dtype is DType.TF32)
     if method in ("direct", "matrix"):
         return Tolerance(0.0 if integers else relative)

@@ -17,7 +17,7 @@ from hiptune.kernels.registry import Spaces
 from hiptune.model import result
 from hiptune.model.device import DeviceInfo
 from hiptune.model.problem import Problem
-from hiptune.model.result import Result, Timing
+from hiptune.model.result import Result, Timing, Trial
 from hiptune.model.task import Artifact, Progress, Report, Task
 from hiptune.tuner.check import stored_candidate
 from hiptune.tuner.entry import Entry
@@ -45,6 +45,7 @@ class Tuner:
         on_progress: Callable[[Progress], None] = lambda progress: None,
         cancelled: threading.Event | None = None,
         spaces: Spaces | None = None,
+        on_trial: Callable[[Trial], None] = lambda trial: None,
     ) -> Report:
         """Search `spaces`, or else those of the registered templates that the task allows."""
         started, cancelled = time.monotonic(), cancelled or threading.Event()
@@ -53,7 +54,7 @@ class Tuner:
             with threadpool_limits(1):
                 verifier = self._pool.submit(verifier_source(task.problem))
                 spaces = spaces or registry.spaces(task.problem, self._device, task.options.templates)
-                search = Search(task, self._device, spaces, self._pool, self._sandbox, started)
+                search = Search(task, self._device, spaces, self._pool, self._sandbox, started, on_trial)
                 search.compile_ahead()
                 self._sandbox.load(task.problem, verifier.result())
                 return self._run(task, search, spaces, on_progress, cancelled)
@@ -78,9 +79,7 @@ class Tuner:
                 break
         trials = tuple(entry.trial(self._device) for entry in search.entries)
         if verdict is None:
-            return Report(
-                answer=None, trials=trials, error=None if cancelled.is_set() else _explain(search.entries)
-            )
+            return Report(answer=None, trials=trials, error=None if cancelled.is_set() else _explain(search.entries))
 
         timing = _timing(task.problem, verdict, _default_entry(search, spaces, verdict.winner))
         summary = result.Search(**search.progress.model_dump(), complete=not cancelled.is_set())
@@ -108,9 +107,7 @@ class Tuner:
         device, candidate = self._device, winner.candidate
         source, plan = candidate.program.source, candidate.program.plan
         source_sha256 = hashlib.sha256(source.encode()).hexdigest()
-        identity = "\n".join(
-            (problem.key, device.key, device.compiler, source_sha256, plan.model_dump_json())
-        )
+        identity = "\n".join((problem.key, device.key, device.compiler, source_sha256, plan.model_dump_json()))
         found = Result(
             **dict(plan),
             timing=timing,

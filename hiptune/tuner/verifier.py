@@ -8,7 +8,7 @@ from hiptune.devices.base import Device
 from hiptune.kernels.references import reference
 from hiptune.kernels.template import Method
 from hiptune.model.dtype import DType
-from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Launch, ScalarArg
+from hiptune.model.plan import OUT, WORKSPACE, Arg, BufferArg, Launch, ScalarArg
 from hiptune.model.problem import Problem
 from hiptune.tuner.buffers import POISON, Buffers, Scratch, input_sizes
 from hiptune.tuner.tolerance import Tolerance, tolerance
@@ -29,11 +29,7 @@ class Verifier:
     """One problem's test inputs and expected outputs. Integers test every candidate; floats confirm a winner."""
 
     def __init__(
-        self,
-        device: Device,
-        problem: Problem,
-        binary: bytes,
-        full_reference_flops: int = FULL_REFERENCE_FLOPS,
+        self, device: Device, problem: Problem, binary: bytes, full_reference_flops: int = FULL_REFERENCE_FLOPS
     ) -> None:
         self._device, self._problem, self._naive = device, problem, reference(problem)
         self._affordable_flops = full_reference_flops
@@ -76,11 +72,7 @@ class Verifier:
     ) -> None:
         """Call `run` with the address of each buffer, and raise `WrongResult` unless all that it did was right."""
         bound = self.expect(method, integers)
-        intervals, out, findings = (
-            self._intervals[bound].addresses,
-            self._out.addresses[OUT],
-            self._notes["findings"],
-        )
+        intervals, out, findings = (self._intervals[bound].addresses, self._out.addresses[OUT], self._notes["findings"])
         self._out.poison()
         workspace = self.scratch.poisoned(workspace_bytes)
         run(self._inputs.addresses | {OUT: out, WORKSPACE: workspace})
@@ -112,11 +104,7 @@ class Verifier:
             got, low, high = (self._device.download(at + element * dtype.size, dtype.size) for at in buffers)
             if set(got) == {POISON}:
                 return f"the element at offset {element} was never written"
-            wanted = (
-                _decode(low, dtype)
-                if low == high
-                else f"from {_decode(low, dtype)} to {_decode(high, dtype)}"
-            )
+            wanted = _decode(low, dtype) if low == high else f"from {_decode(low, dtype)} to {_decode(high, dtype)}"
             return f"the element at offset {element} is {_decode(got, dtype)}, but should be {wanted}"
         return None if projection is None else f"random projection {projection} of the output is wrong"
 
@@ -129,9 +117,7 @@ class Verifier:
         bounds = list(intervals.addresses.values())
         count = naive.out.count
         # Every candidate is checked whole on integers, so samples suffice for the second look at a huge winner.
-        if self._uses_projections(bound) or (
-            not self._holds_integers and naive.flops > self._affordable_flops
-        ):
+        if self._uses_projections(bound) or (not self._holds_integers and naive.flops > self._affordable_flops):
             count = max(1, min(count, _SAMPLES, self._affordable_flops // (20 * naive.terms)))
             self._run("expect_anything", bounds)
         if self._uses_projections(bound):
@@ -140,14 +126,7 @@ class Verifier:
         slab = max(_MIN_SLAB, _SLAB_FLOPS // (2 * naive.terms))
         limits = struct.unpack("2q", struct.pack("2d", bound.relative, bound.least_size))
         for first in range(0, count, slab):
-            self._run(
-                "expect",
-                [*inputs, *bounds],
-                first,
-                min(slab, count - first),
-                naive.out.count // count,
-                *limits,
-            )
+            self._run("expect", [*inputs, *bounds], first, min(slab, count - first), naive.out.count // count, *limits)
         return intervals
 
     def _forget_intervals(self) -> None:
@@ -171,7 +150,7 @@ class Verifier:
 
     def _run(self, kernel: str, pointers: Sequence[int], *numbers: int) -> None:
         buffers = {str(index): address for index, address in enumerate(pointers)}
-        args = (*(BufferArg(name=name) for name in buffers), *(ScalarArg(value=number) for number in numbers))
+        args: tuple[Arg, ...] = (*(BufferArg(name=name) for name in buffers), *(ScalarArg(value=n) for n in numbers))
         launch = Launch(kernel=kernel, grid=(self._blocks, 1, 1), block=(THREADS, 1, 1), args=args)
         self._module.launcher(launch)(buffers, self._device.stream)
 

@@ -68,9 +68,7 @@ def projections(naive: Reference) -> tuple[Operand, Operand]:
     linear = naive.linear or LinearAxis(0, 0, 1)
 
     def summed(operand: Operand, axis: int) -> Operand:
-        shape = tuple(
-            extent // linear.width if at == axis else extent for at, extent in enumerate(operand.shape)
-        )
+        shape = tuple(extent // linear.width if at == axis else extent for at, extent in enumerate(operand.shape))
         return Operand(name=operand.name, dtype=DType.FP64, shape=shape, strides=packed_strides(shape))
 
     return summed(naive.b, linear.b_axis), summed(naive.out, linear.out_axis)
@@ -95,12 +93,7 @@ def _input_constants(dtype: DType, naive: Reference) -> Constants:
     affordable_terms = (exact_range(dtype) / _SIGMAS / mean_square(magnitude)) ** 2
     constants = {"MAGNITUDE": magnitude, "A_AXIS": 0, "A_PERIOD": 0, "B_AXIS": 0, "B_PERIOD": 0, "B_RUN": 1}
     axes = [axis for axis in naive.summed if axis.extent > 1 and naive.b.strides[axis.b_axis]]
-    if (
-        naive.terms <= affordable_terms
-        or not axes
-        or _shares_addresses(naive.a)
-        or _shares_addresses(naive.b)
-    ):
+    if naive.terms <= affordable_terms or not axes or _shares_addresses(naive.a) or _shares_addresses(naive.b):
         return {**constants, "FREE_FRACTION": 1.0}
     # Halves of an even extent cancel whole; of an odd one, the longest leaves the least over.
     axis = max(axes, key=lambda axis: (axis.extent % 2 == 0 and axis.a_axis == 1, axis.extent))
@@ -117,7 +110,5 @@ def _input_constants(dtype: DType, naive: Reference) -> Constants:
 
 def _shares_addresses(operand: Operand) -> bool:
     """Other than by broadcasting."""
-    shape = tuple(
-        extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True)
-    )
+    shape = tuple(extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True))
     return operand.model_copy(update={"shape": shape}).overlaps_itself

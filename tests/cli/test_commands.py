@@ -128,9 +128,7 @@ def test_compile_prefers_the_stored_best(server, tmp_path):
     line = f"compile gemm {GEMM['shape']} --arch {result['device']['arch']} --out {tmp_path} --json"
     for store in (f"--url {server.url}", f"--db {server.db}"):
         assert json.loads(run(f"{line} {store}").stdout) == result
-        assert (tmp_path / "kernel.so").read_bytes() == server.http.get(
-            f"/results/{result['id']}/binary"
-        ).content
+        assert (tmp_path / "kernel.so").read_bytes() == server.http.get(f"/results/{result['id']}/binary").content
 
 
 def test_selftest_covers_every_template():

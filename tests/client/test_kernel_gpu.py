@@ -20,10 +20,7 @@ def torch():
 
 @pytest.fixture(scope="module")
 def client(torch, tmp_path_factory):
-    with (
-        Served(tmp_path_factory.mktemp("gpu") / "hiptune.db", "auto") as served,
-        Client(served.url) as client,
-    ):
+    with Served(tmp_path_factory.mktemp("gpu") / "hiptune.db", "auto") as served, Client(served.url) as client:
         yield client
 
 

@@ -41,9 +41,7 @@ def test_the_migrations_build_the_declared_tables(database):
 
 def test_the_best_result_is_found_without_a_scan(database):
     with database.read() as connection:
-        plan = connection.exec_driver_sql(
-            f"EXPLAIN QUERY PLAN {results.BEST.compile(connection)}", ("p", "d")
-        )
+        plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {results.BEST.compile(connection)}", ("p", "d"))
         assert [step.detail.split()[0] for step in plan] == ["SEARCH", "SEARCH"]
 
 

@@ -29,9 +29,7 @@ class Contract:
         self.ordinal, self.pretend = ordinal, pretend
         self.device = open_device(backend, ordinal)
         builder = (open_device("cpu") if pretend else self.device).info
-        self.binary = cached(
-            lambda: compiler(builder.backend).compile(SOURCE, builder.target), SOURCE, builder.target
-        )
+        self.binary = cached(lambda: compiler(builder.backend).compile(SOURCE, builder.target), SOURCE, builder.target)
         self.module = self.device.load(self.binary)
 
     def zeros(self, count):
@@ -134,9 +132,7 @@ class Contract:
     def check_a_graph_runs_only_when_replayed_with_its_own_addresses(self):
         add = self.module.launcher(launch("add", "out", 1, grid=(3, 1, 1)))
         first, second = self.zeros(3), self.zeros(3)
-        graph = self.device.record(
-            lambda: [add({"out": at}, self.device.stream) for at in (first, second, first)]
-        )
+        graph = self.device.record(lambda: [add({"out": at}, self.device.stream) for at in (first, second, first)])
         assert_array_equal(self.read(first, 3), 0)
         times = [graph.time_us(), graph.time_us()]
         graph.close()

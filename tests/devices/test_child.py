@@ -86,9 +86,7 @@ os.killpg(0, signal.SIGINT)
 print(child.pid, child.call("start_grandchild"), flush=True)
 child.call("hang", {str(tmp_path / "flag")!r})"""
     root = Path(__file__).parents[2]
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, process_group=0, cwd=root
-    ) as parent:
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, process_group=0, cwd=root) as parent:
         try:
             child, grandchild = map(int, parent.stdout.readline().split())
             assert eventually((tmp_path / "flag").exists)

@@ -44,9 +44,7 @@ def pool(fake):
 
 def test_the_real_compiler_works_in_a_pool():
     with CompilePool("cpu", discover("cpu")[0].target, workers=2) as pool:
-        futures = {
-            name: pool.submit(f'extern "C" __global__ void {name}() {{}}') for name in ("ant", "bee", "cow")
-        }
+        futures = {name: pool.submit(f'extern "C" __global__ void {name}() {{}}') for name in ("ant", "bee", "cow")}
         assert all(name.encode() in future.result() for name, future in futures.items())
 
 

@@ -20,9 +20,7 @@ NVIDIA = [pytest.param(arch, marks=pytest.mark.nvrtc) for arch in ("sm_80", "sm_
 def build():
     """Compiles with no cache. conda-forge's ROCm cannot be loaded here, after NumPy's older libstdc++."""
     with ExitStack() as stack:
-        child = cache(
-            lambda backend: stack.enter_context(Child("hiptune.devices.backends:compiler", backend))
-        )
+        child = cache(lambda backend: stack.enter_context(Child("hiptune.devices.backends:compiler", backend)))
         yield lambda backend, source, target: child(backend).call("compile", source, target)
 
 

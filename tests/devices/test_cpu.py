@@ -110,9 +110,7 @@ def test_math_functions_have_both_precisions(each_compiler):
 def test_doubles_round_once_to_half_precision(oldest_cpu):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
     ties = (halves + np.append(halves[1:], 65536)) / 2
-    values = np.concatenate(
-        [halves, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.inf, np.nan]]
-    )
+    values = np.concatenate([halves, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.inf, np.nan]])
     target = "x86-64:warp32" if oldest_cpu and open_device("cpu").info.arch == "x86_64" else None
     body = f"for (int i = 0; i < {len(values)}; ++i) x[i] = float(_Float16(x[i]));"
     with np.errstate(over="ignore"):
@@ -133,9 +131,6 @@ def test_a_write_just_past_dynamic_shared_memory_is_an_error():
 
 @pytest.mark.parametrize("body", ["x[0] = x[32];", "x[-8192] = 1;", "x[0] = shared[128];"])
 def test_an_access_out_of_bounds_faults(body):
-    with (
-        Child("importlib:import_module", "tests.devices.test_cpu") as child,
-        pytest.raises(ChildCrashed) as caught,
-    ):
+    with Child("importlib:import_module", "tests.devices.test_cpu") as child, pytest.raises(ChildCrashed) as caught:
         child.call("run", body, [0] * 32, 1, 1, 1024, timeout=300)
     assert caught.value.signal == signal.SIGSEGV

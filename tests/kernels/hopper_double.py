@@ -14,7 +14,7 @@ from hiptune.devices.targets import describe
 _FOOTER = """
 const bool transposed_a = TRANSPOSE_A, transposed_b = TRANSPOSE_B;
 template <class In> float as_float(In value) { return widen(value); }
-#define EXPORT(K) extern "C" const char* run_##K(void** args, const unsigned* sizes) { return gpu::launch(K, args, sizes); }
+#define EXPORT(K) extern "C" auto run_##K(void** args, unsigned* sizes) { return gpu::launch(K, args, sizes); }
 """
 
 
@@ -42,9 +42,7 @@ class HopperDouble:
         return ctypes.string_at(address, size)
 
     def load_source(self, source):
-        exports = (
-            f"EXPORT({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", source, re.MULTILINE)
-        )
+        exports = (f"EXPORT({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", source, re.MULTILINE))
         header = Path(__file__).with_suffix(".h")
         with tempfile.TemporaryDirectory() as folder:
             options = ["-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-Wno-psabi", "-shared", "-fPIC"]
@@ -86,13 +84,7 @@ def _encoded(arg, addresses):
     assert arg.box[0] * size == arg.swizzle_bytes in (32, 64, 128)
     assert arg.box[2:] == (() if walk else (1,) * (rank - 2))
     corners = (walk.lower, walk.upper, walk.stride) if walk else ((), (), ())
-    numbers = [
-        *_padded((size, *arg.strides), 5),
-        *_padded(arg.extents, 5),
-        *arg.box[:2],
-        size,
-        arg.dtype == "tf32",
-    ]
+    numbers = [*_padded((size, *arg.strides), 5), *_padded(arg.extents, 5), *arg.box[:2], size, arg.dtype == "tf32"]
     numbers += [number for values in corners for number in _padded(values, 3)]
     return struct.pack("6q5i13h", address, *numbers).ljust(128, b"\0")
 

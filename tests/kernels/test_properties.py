@@ -18,10 +18,7 @@ RDNA = [
     pytest.param(("cpu", "reverse", 32, "wmma11"), id="gfx11"),
     pytest.param(("cpu", "forward", 32, "wmma12"), id="gfx12"),
 ]
-HOPPERS = [
-    pytest.param(HOPPER_DOUBLE, id="double"),
-    pytest.param(GPU, id="gpu", marks=pytest.mark.gpu("cuda")),
-]
+HOPPERS = [pytest.param(HOPPER_DOUBLE, id="double"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu("cuda"))]
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES))
@@ -53,9 +50,7 @@ def test_the_hopper_template(machine, family, seed):
 
 def check_a_random_config(device, name, draw, seed):
     template, random = registry.templates()[name], Random(seed)
-    served = (
-        problem for problem in (draw(random) for _ in range(200)) if template.serves(problem, device.info)
-    )
+    served = (problem for problem in (draw(random) for _ in range(200)) if template.serves(problem, device.info))
     problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
     config = space.config(random.randrange(len(space)))
     print(problem.model_dump_json(), config)

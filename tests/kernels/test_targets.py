@@ -23,10 +23,7 @@ CASES = {
         "tiled_gemm",
         {"op": "gemm", "shape": "33x70x50000", "dtype": "bf16", "trans_b": True, **FUSED},
     ),
-    "gemm-fp64": (
-        "tiled_gemm",
-        {"op": "gemm", "shape": "4x500x300x200", "dtype": "fp64", "trans_a": True, **FUSED},
-    ),
+    "gemm-fp64": ("tiled_gemm", {"op": "gemm", "shape": "4x500x300x200", "dtype": "fp64", "trans_a": True, **FUSED}),
     "forward": ("implicit_gemm", LAYER),
     "forward-3d-fp16": (
         "implicit_gemm",
@@ -50,10 +47,7 @@ CASES = {
 HALF = {"dtype": "fp16", "layout": "nhwc"}
 MATRIX_CASES = {
     "gemm": ("warp_mma", {"op": "gemm", "shape": "2048x2048x1024", "dtype": "fp16"}),
-    "linear": (
-        "warp_mma",
-        {"op": "gemm", "shape": "999x1001x1003", "dtype": "bf16", "trans_b": True, **FUSED},
-    ),
+    "linear": ("warp_mma", {"op": "gemm", "shape": "999x1001x1003", "dtype": "bf16", "trans_b": True, **FUSED}),
     "forward": ("warp_mma", LAYER | HALF),
     "forward-nchw": ("warp_mma", LAYER | {"dtype": "bf16"}),
     "backward_data": ("warp_mma", LAYER | HALF | {"direction": "backward_data", "stride": 2}),
@@ -63,15 +57,8 @@ MATRIX_CASES = {
     "narrow-groups": ("patch_conv", {"op": "conv", "shape": "16x128x40x40,128x4x3x3", "pad": 1} | HALF),
 }
 HOPPER_CASES = {
-    **{
-        name: ("hopper_wgmma", fields)
-        for name, (template, fields) in MATRIX_CASES.items()
-        if template == "warp_mma"
-    },
-    "tf32-3d": (
-        "hopper_wgmma",
-        CASES["forward-3d-fp16"][1] | {"dtype": "tf32", "shape": "2x64x8x9x10,64x32x3x3x3"},
-    ),
+    **{name: ("hopper_wgmma", fields) for name, (template, fields) in MATRIX_CASES.items() if template == "warp_mma"},
+    "tf32-3d": ("hopper_wgmma", CASES["forward-3d-fp16"][1] | {"dtype": "tf32", "shape": "2x64x8x9x10,64x32x3x3x3"}),
 }
 MATRIX_INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}
 
@@ -146,9 +133,7 @@ def compile_default(arch, template, fields):
 @pytest.mark.parametrize("case", ["gemm-split-bf16", "forward-3d-fp16", "im2col", "transform"])
 @pytest.mark.parametrize("arch", [AMD[1], AMD[2], NVIDIA[1]])
 def test_the_verifier_compiles(arch, case):
-    assert b"compare_projection" in compiled(
-        describe(arch), verifier_source(parse_problem(CASES[case][1]), 0)
-    )
+    assert b"compare_projection" in compiled(describe(arch), verifier_source(parse_problem(CASES[case][1]), 0))
 
 
 @pytest.mark.hiprtc

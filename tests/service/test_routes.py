@@ -43,9 +43,7 @@ def serving(path):
         dispatcher = DatabaseDispatcher(database, service.catalog, service.doorbell, None)
         try:
             with httpx.Client(base_url=url_of(listener), timeout=PATIENCE, trust_env=False) as http:
-                yield SimpleNamespace(
-                    http=http, join=join, database=database, dispatcher=dispatcher, room=server.room
-                )
+                yield SimpleNamespace(http=http, join=join, database=database, dispatcher=dispatcher, room=server.room)
         finally:
             server.should_exit = True
             thread.join()
@@ -240,8 +238,6 @@ def test_the_schema_is_whole_and_its_examples_are_requests(http):
     for example in paths["/tune"]["post"]["requestBody"]["content"]["application/json"]["examples"].values():
         name = type(TuneRequest.parse(example["value"]).problem).__name__
         assert example["value"].keys() <= schemas[f"Tune{name}"]["properties"].keys()
-    query = {
-        each["name"]: each["example"] for each in paths["/best"]["get"]["parameters"] if "example" in each
-    }
+    query = {each["name"]: each["example"] for each in paths["/best"]["get"]["parameters"] if "example" in each}
     assert refusal(http.get("/best", params=query))[1] == "not_tuned"
     assert "/openapi.json" in http.get("/", follow_redirects=True).text

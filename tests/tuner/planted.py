@@ -24,25 +24,13 @@ class Planted(Template):
         self.faults = [FAULTS.index(fault) for fault in faults]
 
     def space(self, problem, device):
-        return Table({"fault": np.array(self.faults)}).ranked(
-            self.parameters, 1.0 + np.arange(len(self.faults))
-        )
+        return Table({"fault": np.array(self.faults)}).ranked(self.parameters, 1.0 + np.arange(len(self.faults)))
 
     def build(self, problem, device, config):
         fault = FAULTS[config["fault"]]
-        constants = {
-            "M": problem.m,
-            "N": problem.n,
-            "K": problem.k,
-            "LDC": problem.ldc,
-            "FAULT": config["fault"],
-        }
+        constants = {"M": problem.m, "N": problem.n, "K": problem.k, "LDC": problem.ldc, "FAULT": config["fault"]}
         block = (2048 if fault == "too_many_threads" else 64, 1, 1)
         launches = [
-            launch(
-                device, self.name, ceil_div(problem.m * problem.n, 64), block, ["a", "b", "out", "workspace"]
-            )
+            launch(device, self.name, ceil_div(problem.m * problem.n, 64), block, ["a", "b", "out", "workspace"])
         ]
-        return Build(
-            constants | {"REPEATS": 40 if fault == "sound" else 1}, launches, problem.dtype.accumulator.size
-        )
+        return Build(constants | {"REPEATS": 40 if fault == "sound" else 1}, launches, problem.dtype.accumulator.size)

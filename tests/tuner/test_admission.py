@@ -107,17 +107,11 @@ def test_more_cores_do_not_shorten_one_long_sum():
 def test_a_budget_of_trials_alone_allows_a_minute():
     assert refusal({"op": "gemm", "shape": "1536x1536x1536"}, cpu()).field == "budget.seconds"
     assert refusal({"op": "gemm", "shape": "1536x1536x1536"}, cpu(), trials=2) is None
-    assert (
-        "the 60 s allowed. Raise it"
-        in refusal({"op": "gemm", "shape": "4096x4096x4096"}, cpu(), trials=2).detail
-    )
+    assert "the 60 s allowed. Raise it" in refusal({"op": "gemm", "shape": "4096x4096x4096"}, cpu(), trials=2).detail
 
 
 def test_a_larger_budget_is_not_advised_where_none_would_do():
-    assert (
-        "allowed. Send a smaller problem"
-        in refusal({"op": "gemm", "shape": "16384x16384x16384"}, cpu()).detail
-    )
+    assert "allowed. Send a smaller problem" in refusal({"op": "gemm", "shape": "16384x16384x16384"}, cpu()).detail
 
 
 def test_templates_that_are_unknown_or_do_not_apply_are_refused():
@@ -131,9 +125,7 @@ def test_a_refusal_allocates_no_operand_and_starts_no_process(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     tracemalloc.start()
     try:
-        errors = [
-            refusal({"op": "gemm", "shape": f"{side}x{side}x{side}"}, device) for side in (2**14, 2**18)
-        ]
+        errors = [refusal({"op": "gemm", "shape": f"{side}x{side}x{side}"}, device) for side in (2**14, 2**18)]
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

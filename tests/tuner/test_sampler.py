@@ -11,7 +11,7 @@ SIZES = [1, 2, 4, 8, 16, 32, 64]
 
 
 def space_of(table):
-    return table.ranked(table.columns, np.full(len(table), 100.0))
+    return table.ranked([name for name in "abcd" if hasattr(table, name)], np.full(len(table), 100.0))
 
 
 def search(spaces, time_us, trials, seed=0, first=()):
@@ -45,9 +45,7 @@ def test_it_finds_the_bottom_of_a_bowl_in_a_fortieth_of_the_space():
 
 def test_a_hopeless_template_gets_little_of_the_budget():
     space = space_of(Table().vary(a=SIZES, b=SIZES, c=SIZES))
-    tried = search(
-        {"slow": space, "fast": space}, lambda name, c: bowl(name, c) * (5 if name == "slow" else 1), 40
-    )
+    tried = search({"slow": space, "fast": space}, lambda name, c: bowl(name, c) * (5 if name == "slow" else 1), 40)
     assert sum(name == "slow" for name, _ in tried) <= 4
 
 

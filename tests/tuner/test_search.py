@@ -16,9 +16,7 @@ CONV = parse_problem({"op": "conv", "shape": "1x8x10x9,12x8x3x3", "pad": 1})
 
 
 def task(incumbent=None, templates=None, **budget):
-    return Task(
-        problem=CONV, options=Options(budget=Budget(**budget), templates=templates), incumbent=incumbent
-    )
+    return Task(problem=CONV, options=Options(budget=Budget(**budget), templates=templates), incumbent=incumbent)
 
 
 def test_a_search_opens_with_each_default_and_stops_at_its_trials(tuner, device):
@@ -26,9 +24,9 @@ def test_a_search_opens_with_each_default_and_stops_at_its_trials(tuner, device)
     report = tuner.tune(task(trials=7), progress.append)
     tried = [(trial.template, tuple(trial.config.items())) for trial in report.trials]
     assert len(set(tried)) == 7
-    assert {
-        (t.name, tuple(space.config(0).items())) for t, space in registry.spaces(CONV, device).items()
-    } <= set(tried)
+    assert {(t.name, tuple(space.config(0).items())) for t, space in registry.spaces(CONV, device).items()} <= set(
+        tried
+    )
     assert [step.trials for step in progress] == [1, 2, 3, 4, 5, 6, 7]
     timing = report.answer.result.timing
     assert report.promote
@@ -44,9 +42,7 @@ def test_a_tiny_budget_still_gives_a_verified_result(tuner):
 
 def test_a_cancelled_search_keeps_the_best_so_far(tuner):
     cancelled = threading.Event()
-    report = tuner.tune(
-        task(trials=500), lambda progress: progress.trials == 2 and cancelled.set(), cancelled
-    )
+    report = tuner.tune(task(trials=500), lambda progress: progress.trials == 2 and cancelled.set(), cancelled)
     assert (report.answer.result.search.trials, report.answer.result.search.complete) == (2, False)
 
 
@@ -58,8 +54,12 @@ def test_the_answer_comes_from_the_templates_asked_for_and_a_stale_best_gives_wa
 
 
 def test_selftest_covers_every_template(device):
+    if device.backend == "cpu":
+        device = device.model_copy(update={"matrix": "mma"})
     trials = [trial for _, trial in selftest(device)]
-    assert {trial.template for trial in trials} == set(registry.templates())
+    absent = set() if device.arch == "sm_90" else {"hopper_wgmma"}
+    absent |= {"warp_mma", "skinny_gemm", "patch_conv"} if device.matrix == "none" else set()
+    assert {trial.template for trial in trials} == set(registry.templates()) - absent
     assert [trial.detail for trial in trials if trial.outcome != "ok"] == []
 
 

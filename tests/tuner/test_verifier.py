@@ -46,9 +46,7 @@ def verifier_for(device, problem, flops=FULL_REFERENCE_FLOPS):
 
 @machines
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(
-    "family", ["gemm", "forward", "backward_data", "backward_weight", "im2col", "transform"]
-)
+@pytest.mark.parametrize("family", ["gemm", "forward", "backward_data", "backward_weight", "im2col", "transform"])
 def test_the_reference_accepts_numpy_and_nothing_else(machine, family, seed):
     device, random = device_for(machine), Random(f"reference {family} {seed}")
     problem = next(p for p in iter(lambda: FAMILIES[family][1](random), None) if reference(p).flops < 2e8)
@@ -102,9 +100,7 @@ def test_long_half_sums_of_nonzero_terms_stay_exact(fields):
     assert 8 < np.abs(candidate.exact).max() < exact_range(problem.dtype)
 
 
-@pytest.mark.parametrize(
-    ("method", "terms"), [("direct", 500_000), ("winograd2", 9 * 2048), ("winograd4", 9 * 2048)]
-)
+@pytest.mark.parametrize(("method", "terms"), [("direct", 500_000), ("winograd2", 9 * 2048), ("winograd4", 9 * 2048)])
 def test_bounds_are_below_what_tf32_reaches_in_one_element_of_a_thousand(method, terms):
     dtype = parse_problem({"op": "gemm", "shape": "1x1x1"}).dtype
     assert tolerance(dtype, method, terms, integers=False).relative < 3.3 * 2.6e-4

@@ -103,9 +103,7 @@ class CpuModule(Module):
         geometry = (launch.grid, launch.block, launch.shared_bytes, warp_size, device.reverse)
 
         def run(addresses: Mapping[str, int], stream: int) -> None:
-            args = (
-                arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in launch.args
-            )
+            args = (arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in launch.args)
             device.run(Grid(kernel, tuple(args), *geometry))
 
         return run

@@ -41,9 +41,7 @@ class Cores:
     def __init__(self, count: int, shared_bytes: int) -> None:
         self._runtime = _runtime()
         state_bytes = self._runtime.hiptune_core_bytes()
-        self._memories = [
-            (GuardedMemory(state_bytes, sparse=True), GuardedMemory(shared_bytes)) for _ in range(count)
-        ]
+        self._memories = [(GuardedMemory(state_bytes, sparse=True), GuardedMemory(shared_bytes)) for _ in range(count)]
         self._others = ThreadPoolExecutor(count, "core")
         self._turn = threading.Lock()
 

@@ -3,20 +3,6 @@
 #include "matrix.hip"
 #include "spread.hip"
 
-// Orders a warp's accesses to shared memory.
-DEVICE void sync_warp() {
-#if HIPTUNE_CPU
-    char mine = 0, all[hiptune_cpu::WARP_SIZE];
-    hiptune_cpu::warp_gather(&mine, all, 1);
-#elif HIPTUNE_AMD
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
-    __builtin_amdgcn_wave_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
-#else
-    __syncwarp();
-#endif
-}
-
 // A row of COUNT fragments in shared memory, as [row][column] or the other way round.
 template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
     static constexpr int HEIGHT = TRANSPOSED ? COUNT * I::N : I::M, WIDTH = TRANSPOSED ? I::M : COUNT * I::N;

@@ -49,6 +49,20 @@ DEVICE void await_earlier_launches() {
 #endif
 }
 
+// Orders a warp's accesses to shared memory.
+DEVICE void sync_warp() {
+#if HIPTUNE_CPU
+    char mine = 0, all[hiptune_cpu::WARP_SIZE];
+    hiptune_cpu::warp_gather(&mine, all, 1);
+#elif HIPTUNE_AMD
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+#else
+    __syncwarp();
+#endif
+}
+
 // No instruction moves across this. AMD's scheduler would otherwise bring later loads forward until it spills.
 DEVICE void end_phase() {
 #if HIPTUNE_AMD

@@ -84,18 +84,14 @@ def _is_contiguous(axis: Axis) -> bool:
 
 
 def _aligned(size: int, strides: Iterable[int]) -> bool:
-    return all(
-        stride * size % VECTOR_BYTES == 0 and abs(stride) * size < _MAX_STRIDE_BYTES for stride in strides
-    )
+    return all(stride * size % VECTOR_BYTES == 0 and abs(stride) * size < _MAX_STRIDE_BYTES for stride in strides)
 
 
 def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int, width: int) -> Boxes | None:
     """Each digit is a dimension of the map. A box may hang over the end of an axis, but not of an inner digit."""
     size, lines = dtype.size, lines or [Digit(1, VECTOR_BYTES)]
     whole = all(
-        len(axis) == 1 or axis[-1].extent % side == 0
-        for axis, side in ((lines, height), (across, width))
-        if axis
+        len(axis) == 1 or axis[-1].extent % side == 0 for axis, side in ((lines, height), (across, width)) if axis
     )
     others = [*lines, *across[:-1]]
     if any(view.bounds) or not _is_contiguous(across) or not whole or lines[-1].stride < 0:
@@ -111,9 +107,7 @@ def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int
             if digit.stride:  # a broadcast has no dimension
                 dimensions.append(digit)
             step = (digit.stride > 0) - (digit.stride < 0)
-            coordinates.append(
-                Coordinate(digit.extent, len(dimensions) - 1, step, (digit.extent - 1) * (step < 0))
-            )
+            coordinates.append(Coordinate(digit.extent, len(dimensions) - 1, step, (digit.extent - 1) * (step < 0)))
         return coordinates
 
     walks = (

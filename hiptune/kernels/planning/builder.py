@@ -30,11 +30,7 @@ class Copy:
     @property
     def blocks(self) -> int:
         to = self.target
-        return int(
-            length(to.batch)
-            * ceil_div(length(to.rows), self.rows)
-            * ceil_div(length(to.columns), self.columns)
-        )
+        return int(length(to.batch) * ceil_div(length(to.rows), self.rows) * ceil_div(length(to.columns), self.columns))
 
     @property
     def alias(self) -> Alias:
@@ -62,12 +58,7 @@ class Builder:
 
     def finish(self) -> Build:
         return Build(
-            self.constants,
-            self.launches,
-            self.workspace.size,
-            self.reach,
-            self.includes,
-            self.read_only_loads,
+            self.constants, self.launches, self.workspace.size, self.reach, self.includes, self.read_only_loads
         )
 
     def clear(self) -> None:
@@ -80,10 +71,7 @@ class Builder:
         self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), [OUT]))
 
     def copy(self, copies: Sequence[Copy], first: BufferArg, second: BufferArg) -> None:
-        self.constants |= {
-            "REPACKS": instance("List", *(copy.alias for copy in copies)),
-            "REPACK_THREADS": _THREADS,
-        }
+        self.constants |= {"REPACKS": instance("List", *(copy.alias for copy in copies)), "REPACK_THREADS": _THREADS}
         self.includes.append("repack.hip")
         self.reach = max(self.reach, *(copy.source.reach for copy in copies))
         blocks = sum(copy.blocks for copy in copies)
@@ -97,11 +85,7 @@ class Builder:
         widths = [min(product.c.vector if product.c.along_columns else 1, widest) for product in products]
         vectors = [p.batch * p.m * p.n // width for p, width in zip(products, widths, strict=True)]
         layers = 1
-        while (
-            layers < 32
-            and 8 * layers <= splits
-            and sum(vectors) * layers < 4 * _THREADS * self.device.compute_units
-        ):
+        while layers < 32 and 8 * layers <= splits and sum(vectors) * layers < 4 * _THREADS * self.device.compute_units:
             layers *= 2
         lanes = _THREADS // layers
         self.constants |= {"REDUCE_LANES": lanes, "REDUCE_LAYERS": layers}

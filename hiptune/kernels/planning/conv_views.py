@@ -30,18 +30,13 @@ def conv_products(problem: Conv, channels_last: bool = False) -> list[Product]:
     if problem.direction == "backward_weight":
         return [_backward_weight(problem, channels_last)]
     phases = itertools.product(*(_phases(problem, axis) for axis in range(problem.rank)))
-    return sorted(
-        (_backward_data(problem, combination) for combination in phases), key=lambda product: -product.k
-    )
+    return sorted((_backward_data(problem, combination) for combination in phases), key=lambda product: -product.k)
 
 
 def _filter_digits(problem: Conv, weights: Operand) -> tuple[Axis, Axis, Axis, Axis]:
     """Groups, output channels, input channels and taps."""
     per_group = problem.k // problem.groups
-    groups, outputs = (
-        Digit(problem.groups, per_group * weights.strides[0]),
-        Digit(per_group, weights.strides[0]),
-    )
+    groups, outputs = (Digit(problem.groups, per_group * weights.strides[0]), Digit(per_group, weights.strides[0]))
     return [groups], [outputs], axis_of(weights, 1), axis_of(weights, *range(2, 2 + problem.rank))
 
 
@@ -101,9 +96,7 @@ def _phases(problem: Conv, axis: int) -> list[_Phases]:
         if count and reached:
             lowest = ceil_div(pad - (first + count - 1) * dilation, stride)
             highest = (problem.input[axis] - 1 + pad - first * dilation) // stride
-            classes.append(
-                _Phases(first, count, reached, period, output_step, lowest, max(1, highest - lowest + 1))
-            )
+            classes.append(_Phases(first, count, reached, period, output_step, lowest, max(1, highest - lowest + 1)))
     return classes
 
 
@@ -115,11 +108,7 @@ def leaves_gaps(problem: Conv) -> bool:
 
 def _backward_data(problem: Conv, phases: Sequence[_Phases]) -> Product:
     """Phases read the same gradients, so they join the channels in the product's result."""
-    dy, dx, w = (
-        Image(problem.features, problem.groups),
-        Image(problem.output, problem.groups),
-        problem.weights,
-    )
+    dy, dx, w = (Image(problem.features, problem.groups), Image(problem.output, problem.groups), problem.weights)
     channels_last, flipped = problem.layout == "nhwc", problem.mode == "convolution"
     places, ones = [p.places for p in phases], [1] * problem.rank
 

@@ -24,9 +24,7 @@ def registers_fit(device: DeviceInfo, threads: Any, registers: Any) -> Column:
     return np.asarray((registers <= most) & (quarters * round_up(registers, 8) <= device.registers_per_unit))
 
 
-def resident_blocks(
-    device: DeviceInfo, blocks: Any, threads: Any, registers: Any, shared_bytes: Any
-) -> Column:
+def resident_blocks(device: DeviceInfo, blocks: Any, threads: Any, registers: Any, shared_bytes: Any) -> Column:
     """How many blocks are on a compute unit at a time."""
     warps = ceil_div(threads, device.warp_size)
     # Each quarter of a unit has its own register file, which holds whole warps.
@@ -36,9 +34,7 @@ def resident_blocks(
         device.shared_bytes_per_unit // (shared_bytes + SHARED_RESERVE),
         ceil_div(blocks, device.compute_units),
     )
-    return np.asarray(
-        np.clip(np.minimum.reduce(np.broadcast_arrays(*limits)), 1, _MAX_BLOCKS_PER_UNIT), dtype=np.int64
-    )
+    return np.asarray(np.clip(np.minimum.reduce(np.broadcast_arrays(*limits)), 1, _MAX_BLOCKS_PER_UNIT), dtype=np.int64)
 
 
 def overlapped(a: Any, b: Any) -> Column:
@@ -52,13 +48,7 @@ def memory_us(device: DeviceInfo, memory_bytes: Any, cache_bytes: Any = 0) -> Co
 
 
 def compute_us(
-    device: DeviceInfo,
-    blocks: Any,
-    threads: Any,
-    resident: Any,
-    instructions: Any,
-    data_cycles: Any,
-    wait_cycles: Any,
+    device: DeviceInfo, blocks: Any, threads: Any, resident: Any, instructions: Any, data_cycles: Any, wait_cycles: Any
 ) -> Column:
     """Time on the compute units, wave by wave.
 

@@ -60,9 +60,7 @@ class FmaLoop(Tiling):
         whole = (table.halvings == 0) | (steps % (8 << table.halvings) == 0)
         unrolled = table.unroll * table.tile_m * table.tile_n // (table.bx * table.by)
         most = _MAX_UNROLLED_FMA // min(len(self.products), 2)  # each product has a loop of its own
-        sensible = ((unrolled <= most) | (table.unroll <= 8)) & (
-            (table.halvings == 0) | (unrolled >= most // 4)
-        )
+        sensible = ((unrolled <= most) | (table.unroll <= 8)) & ((table.halvings == 0) | (unrolled >= most // 4))
         table = table.keep(useful & whole & sensible & self._fits(table))
         # The count of registers is a guess, so the search may squeeze a kernel or give it room.
         choices = [self._with_resident(table, scale) for scale in (1.0, 1.2)]
@@ -94,11 +92,7 @@ class FmaLoop(Tiling):
         depths = [depth for depth in (8, 16, 32, 64) if depth < 2 * first.k] or [first.k]
         if all(splits(view.columns, 8) for view in (first.a, first.b)):
             return depths
-        whole = [
-            d
-            for d in range(5, 37)
-            if first.k % d == 0 and all(splits(v.columns, d) for v in (first.a, first.b))
-        ]
+        whole = [d for d in range(5, 37) if first.k % d == 0 and all(splits(v.columns, d) for v in (first.a, first.b))]
         return depths + whole[:4]
 
     def _fits(self, table: Table) -> Column:
@@ -130,9 +124,7 @@ class FmaLoop(Tiling):
             elements = ceil_div(side * table.tile_k, _threads(table))
             direct = (table.fetch == ASYNC) & self._copies_directly(view)
             addresses = 2 * elements // view.vector if view.along_columns else elements // view.vector // 2
-            registers = (
-                registers + np.where(direct, 0, ceil_div(elements * view.element_bytes, 4)) + addresses // 2
-            )
+            registers = registers + np.where(direct, 0, ceil_div(elements * view.element_bytes, 4)) + addresses // 2
         return registers
 
     def _with_resident(self, table: Table, register_scale: float) -> Table:
@@ -154,9 +146,7 @@ class FmaLoop(Tiling):
             load_instructions, load_cycles = self._load_cost(table, view, side)
             instructions, data_cycles = instructions + load_instructions, data_cycles + load_cycles
             short_run = view.along_columns * np.maximum(0, 64 / (table.tile_k * view.element_bytes) - 1) / 4
-            cache_bytes = cache_bytes + blocks * tiles * side * table.tile_k * view.element_bytes * (
-                1 + short_run
-            )
+            cache_bytes = cache_bytes + blocks * tiles * side * table.tile_k * view.element_bytes * (1 + short_run)
 
         staged = (table.bz > 1) | ((table.split_k == 1) & (first.c.vector < self._widest))
         ending = rows * columns * np.where(staged, 2 + 8 / first.c.vector / table.bz, 1.5) + 120
@@ -164,7 +154,8 @@ class FmaLoop(Tiling):
         stall = np.maximum(60, cost.MEMORY_LATENCY_CYCLES / (table.stages - 1) - instructions)
         compute = cost.compute_us(
             device, blocks, threads, table.resident,
-            tiles * instructions + ending, tiles * data_cycles + ending / 2, tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
+            tiles * instructions + ending, tiles * data_cycles + ending / 2,
+            tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
         )  # fmt: skip
         memory = cost.memory_us(device, memory_bytes or self.problem.traffic_bytes, cache_bytes)
         return np.asarray(cost.LAUNCH_US + cost.overlapped(compute, memory) + self._reduction_us(table))
@@ -195,9 +186,7 @@ class FmaLoop(Tiling):
 
 
 def ranked(table: Table, parameters: Iterable[str], estimate_us: Column) -> Space:
-    return table.ranked(
-        parameters, estimate_us, [table.tile_m // table.by, table.tile_n // table.bx, _threads(table)]
-    )
+    return table.ranked(parameters, estimate_us, [table.tile_m // table.by, table.tile_n // table.bx, _threads(table)])
 
 
 def _threads(table: Table) -> Column:

@@ -43,22 +43,13 @@ def max_grid_x(device: DeviceInfo, threads: int) -> int:
 
 
 def launch(
-    device: DeviceInfo,
-    kernel: str,
-    blocks: int,
-    block: Dim3,
-    args: Iterable[str | BufferArg],
-    shared_bytes: int = 0,
+    device: DeviceInfo, kernel: str, blocks: int, block: Dim3, args: Iterable[str | BufferArg], shared_bytes: int = 0
 ) -> Launch:
     """A launch of at least `blocks` blocks, folded into the grid's second dimension if the first is too short."""
     rows = ceil_div(blocks, max_grid_x(device, prod(block)))
     buffers = tuple(BufferArg(name=arg) if isinstance(arg, str) else arg for arg in args)
     return Launch(
-        kernel=kernel,
-        grid=(ceil_div(blocks, rows), rows, 1),
-        block=block,
-        shared_bytes=shared_bytes,
-        args=buffers,
+        kernel=kernel, grid=(ceil_div(blocks, rows), rows, 1), block=block, shared_bytes=shared_bytes, args=buffers
     )
 
 

@@ -44,9 +44,7 @@ class Instruction:
     def table_bytes(self, fragments: Any, transposed: bool = False) -> Any:
         """Of a `FragmentTable`."""
         columns, padding = fragments * self.n, 8 if self.nvidia and not transposed else 4
-        return (columns * (M + padding) if transposed else M * (columns + padding)) * max(
-            self.element_bytes, 4
-        )
+        return (columns * (M + padding) if transposed else M * (columns + padding)) * max(self.element_bytes, 4)
 
 
 def instruction(device: DeviceInfo, dtype: DType) -> Instruction | None:

@@ -31,10 +31,7 @@ class MatrixTemplate(Template[Gemm | Conv]):
         loops = [(self.loop(problem, device, products_of(problem)), 0.0)]
         if packing := self._packing(problem):
             loops.append(
-                (
-                    self.loop(problem, device, packing.products, packing.workspace_bytes),
-                    packing.estimate_us(device),
-                )
+                (self.loop(problem, device, packing.products, packing.workspace_bytes), packing.estimate_us(device))
             )
         tables, estimates = [], []
         for pack, (loop, packing_us) in enumerate(loops):

@@ -13,6 +13,7 @@ from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, splits
 from hiptune.kernels.space import Column, Table
+from hiptune.kernels.template import MATRIX_TERMS
 from hiptune.model.plan import Config
 
 PARAMETERS = {
@@ -31,6 +32,7 @@ _SHORTLIST = 600
 
 class MmaLoop(Tiling):
     channel_bytes = VECTOR_BYTES
+    longest_sum = MATRIX_TERMS
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
@@ -74,9 +76,7 @@ class MmaLoop(Tiling):
     def _operands(self, table: Table, product: Product) -> list[tuple[View, Any, Any]]:
         """Each view, with its tile's rows and a thread's loads."""
         sides = zip(product.sides, (table.tile_m, table.tile_n), strict=True)
-        return [
-            (v, rows, ceil_div(rows * table.tile_k // v.vector, self._threads(table))) for v, rows in sides
-        ]
+        return [(v, rows, ceil_div(rows * table.tile_k // v.vector, self._threads(table))) for v, rows in sides]
 
     def _copies_directly(self, view: View) -> bool:
         return self._instruction.nvidia and view.vector * view.element_bytes >= 4
@@ -98,22 +98,11 @@ class MmaLoop(Tiling):
     def _shared_bytes(self, table: Table) -> Any:
         def lines(view: View, rows: Any) -> Any:
             group = 4 if view.element_bytes == 8 else 8
-            return (
-                (rows // group | 1) * group
-                if self._copies_directly(view) and not view.along_columns
-                else rows
-            )
+            return (rows // group | 1) * group if self._copies_directly(view) and not view.along_columns else rows
 
         stage = np.max([lines(p.a, table.tile_m) + lines(p.b, table.tile_n) for p in self.products], axis=0)
-        ring = (
-            np.minimum(table.stages, self._tiles_per_split(table))
-            * stage
-            * table.tile_k
-            * self.problem.dtype.size
-        )
-        return np.maximum(
-            ring, table.warps_m * table.warps_n * self._instruction.table_bytes(self._written(table))
-        )
+        ring = np.minimum(table.stages, self._tiles_per_split(table)) * stage * table.tile_k * self.problem.dtype.size
+        return np.maximum(ring, table.warps_m * table.warps_n * self._instruction.table_bytes(self._written(table)))
 
     def _registers(self, table: Table) -> Any:
         instruction, (rows, columns) = self._instruction, self._fragments(table)
@@ -124,9 +113,7 @@ class MmaLoop(Tiling):
             # A vector that must be turned is taken apart, and each element may then have a register of its own.
             element_bytes = view.element_bytes if view.along_columns else max(view.element_bytes, 4)
             staged = 0 if self._copies_directly(view) else ceil_div(view.vector * element_bytes, 4)
-            registers = (
-                registers + loads * staged + loads * (1 + 2 * any(view.bounds)) // (2 - view.along_columns)
-            )
+            registers = registers + loads * staged + loads * (1 + 2 * any(view.bounds)) // (2 - view.along_columns)
         return registers
 
     def estimate_us(self, table: Table) -> Column:
@@ -136,13 +123,9 @@ class MmaLoop(Tiling):
         # The matrix units' time counts as that of as many plain instructions.
         arithmetic = table.tile_m * table.tile_n * table.tile_k / threads / instruction.speedup
         fragment_words = (
-            (rows * instruction.a_registers + columns * instruction.b_registers)
-            * table.tile_k
-            / instruction.k
+            (rows * instruction.a_registers + columns * instruction.b_registers) * table.tile_k / instruction.k
         )
-        issued = (
-            rows * columns * table.tile_k / instruction.k + fragment_words * (2.5 if size == 4 else 0.3) + 25
-        )
+        issued = rows * columns * table.tile_k / instruction.k + fragment_words * (2.5 if size == 4 else 0.3) + 25
         data_cycles, cache_bytes = fragment_words * device.warp_size / 32, 0
         for view, side, loads in self._operands(table, first):
             decoding = 0 if splits(view.columns, 8) else (2 if view.along_columns else 4) * len(view.columns)

@@ -31,9 +31,7 @@ class Packing:
     The channels of summed windows are padded with zeros to a multiple of `channel_bytes`.
     """
 
-    def __init__(
-        self, problem: Gemm | Conv, accepts: Callable[[Product, View], bool], channel_bytes: int
-    ) -> None:
+    def __init__(self, problem: Gemm | Conv, accepts: Callable[[Product, View], bool], channel_bytes: int) -> None:
         self._workspace, self._size = Workspace(), problem.dtype.size
         self._copies: list[Copy] = []
         self.products = products_of(problem, channels_last=True)
@@ -72,24 +70,17 @@ class Packing:
         images, _, *space = image.operand.shape
         groups = length(image.groups)
         first, *others, _ = packed_strides([images, *space, groups * padded])
-        layout = {
-            "name": WORKSPACE,
-            "shape": (images, groups * padded, *space),
-            "strides": (first, 1, *others),
-        }
+        layout = {"name": WORKSPACE, "shape": (images, groups * padded, *space), "strides": (first, 1, *others)}
         operand = image.operand.model_copy(update=layout)
         copy = Image(operand, groups, self._workspace.reserve(operand.span_bytes).offset)
         source, target = (
-            make_view(each.buffer, self._size, (each.groups, each.pixels, each.channels))
-            for each in (image, copy)
+            make_view(each.buffer, self._size, (each.groups, each.pixels, each.channels)) for each in (image, copy)
         )
         self._add(source, target, side)
         moved = ((p, replace(p.windows, image=copy)) for p in self.products if p.windows)
         self.products = [replace(p.with_side(side, windows.view()), windows=windows) for p, windows in moved]
 
-    def _pack_matrix(
-        self, product: Product, side: int, run: tuple[int, int] | None, region: BufferArg
-    ) -> Product:
+    def _pack_matrix(self, product: Product, side: int, run: tuple[int, int] | None, region: BufferArg) -> Product:
         """`run` gives the channels that end the depth, and their padded number. Without it the depth is one run."""
         view = product.sides[side]
         outer, inner = _cut(view.columns, run[0]) if run else ([], view.columns)
@@ -105,12 +96,8 @@ class Packing:
         dense = [Digit(digit.extent, stride) for digit, stride in zip(lines, strides, strict=True)]
         # The copy visits the lines in the source's memory order.
         order = sorted(range(len(lines)), key=lambda digit: -abs(lines[digit].stride))
-        source = make_view(
-            view.buffer, self._size, (view.batch, [lines[d] for d in order], inner), view.origin
-        )
-        self._add(
-            source, make_view(region, self._size, (batch, [dense[d] for d in order], columns), origin), side
-        )
+        source = make_view(view.buffer, self._size, (view.batch, [lines[d] for d in order], inner), view.origin)
+        self._add(source, make_view(region, self._size, (batch, [dense[d] for d in order], columns), origin), side)
         rows, depth = dense[: len(view.rows)], [*dense[len(view.rows) :], *columns]
         packed = product.with_side(side, make_view(region, self._size, (batch, rows, depth), origin))
         return replace(packed, windows=None) if product.gathers(view) else packed

@@ -21,9 +21,7 @@ def repacked(view: View, buffer: BufferArg, origin: int = 0) -> tuple[View, View
     pitch = round_up(length(view.rows), VECTOR_BYTES // view.element_bytes)
     batch, rows = [Digit(length(view.batch), length(view.columns) * pitch)], [Digit(pitch, 1)]
     extents = [digit.extent for digit in view.columns]
-    columns = [
-        Digit(extent, step * pitch) for extent, step in zip(extents, packed_strides(extents), strict=True)
-    ]
+    columns = [Digit(extent, step * pitch) for extent, step in zip(extents, packed_strides(extents), strict=True)]
     # The copy visits the columns in the source's memory order, whatever order the reduction gives them.
     order = sorted(range(len(columns)), key=lambda digit: -abs(view.columns[digit].stride))
     source = replace(view, columns=tuple(view.columns[digit] for digit in order))
@@ -41,9 +39,7 @@ class Repacking:
         self.workspace_bytes = sum(repacked_elements(view) * view.element_bytes for view in self.views)
 
     def _with(self, views: Sequence[View]) -> list[Product]:
-        return [
-            product.with_side(self._side, view) for product, view in zip(self._products, views, strict=True)
-        ]
+        return [product.with_side(self._side, view) for product, view in zip(self._products, views, strict=True)]
 
     def preview(self) -> list[Product]:
         """The products as the main loop will see them, for weighing configs."""

@@ -10,9 +10,7 @@ from hiptune.model.plan import Operand
 
 def slides(problem: Conv) -> bool:
     """With unit strides, backward_data is a forward pass with the filters flipped and their channels swapped."""
-    return problem.direction == "forward" or (
-        problem.direction == "backward_data" and max(problem.stride) == 1
-    )
+    return problem.direction == "forward" or (problem.direction == "backward_data" and max(problem.stride) == 1)
 
 
 def _in_3d(values: Sequence[int], filler: int) -> tuple[int, ...]:
@@ -44,9 +42,7 @@ class Sliding:
         x, w, y = problem.inputs[0], problem.weights, problem.output
         backward = problem.direction == "backward_data"
         flipped = backward != (problem.mode == "convolution")
-        reaches = [
-            (taps - 1) * dilation for taps, dilation in zip(problem.filter, problem.dilation, strict=True)
-        ]
+        reaches = [(taps - 1) * dilation for taps, dilation in zip(problem.filter, problem.dilation, strict=True)]
         pads = [reach - pad if backward else pad for reach, pad in zip(reaches, problem.pad, strict=True)]
         channel_strides = w.strides[1::-1] if backward else w.strides[:2]
         tap_strides = [-stride if flipped else stride for stride in w.strides[2:]]
@@ -65,8 +61,7 @@ class Sliding:
             x_strides=(*x.strides[:2], *_in_3d(x.strides[2:], 0)),
             y_strides=(*y.strides[:2], *_in_3d(y.strides[2:], 0)),
             w_strides=(problem.k // problem.groups * w.strides[0], *channel_strides, *_in_3d(tap_strides, 0)),
-            w_origin=flipped
-            * sum((taps - 1) * step for taps, step in zip(w.shape[2:], w.strides[2:], strict=True)),
+            w_origin=flipped * sum((taps - 1) * step for taps, step in zip(w.shape[2:], w.strides[2:], strict=True)),
         )
 
     @property
@@ -97,15 +92,6 @@ class Sliding:
             ("Y_STRIDE", "NCDHW", self.y_strides),
             ("W_STRIDE", "GKCDHW", self.w_strides),
         )
-        counts = {
-            "IMAGES": self.images,
-            "GROUPS": self.groups,
-            "GROUP_C": self.group_c,
-            "GROUP_K": self.group_k,
-        }
-        named = {
-            f"{name}_{axis}": v
-            for name, axes, values in families
-            for axis, v in zip(axes, values, strict=True)
-        }
+        counts = {"IMAGES": self.images, "GROUPS": self.groups, "GROUP_C": self.group_c, "GROUP_K": self.group_k}
+        named = {f"{name}_{axis}": v for name, axes, values in families for axis, v in zip(axes, values, strict=True)}
         return counts | named | {"W_ORIGIN": self.w_origin}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Tiling:
     device: DeviceInfo
     products: Sequence[Product]  # the deepest first
     reserved_bytes: int = 0  # of the workspace, by other launches
+    longest_sum: ClassVar[int] = 2**62  # of one split
 
     @property
     def _sum_bytes(self) -> int:
@@ -43,10 +44,8 @@ class Tiling:
         """Splits come in the numbers that just fill some rounds of the compute units."""
         blocks, tiles = self._blocks(table.vary(split_k=[1])), ceil_div(self.products[0].k, table.tile_k)
         table = table.derive(blocks=blocks, tiles=tiles).vary(rounds=rounds)
-        wanted = np.maximum(
-            table.rounds * self.device.compute_units // table.blocks, np.minimum(table.rounds, 2)
-        )
-        wanted = np.clip(wanted, 1, table.tiles)
+        wanted = np.maximum(table.rounds * self.device.compute_units // table.blocks, np.minimum(table.rounds, 2))
+        wanted = np.clip(wanted, ceil_div(table.tiles, self.longest_sum // table.tile_k), table.tiles)
         return table.derive(split_k=ceil_div(table.tiles, ceil_div(table.tiles, wanted)))
 
     def _tiles_per_split(self, table: Table) -> Any:
@@ -98,16 +97,12 @@ class Tiling:
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
         return aliases, partials if sum(sizes) else self.products[0].c.buffer
 
-    def _launch_tiles(
-        self, builder: Builder, kernel: str, config: Config, block: Dim3, shared_bytes: int
-    ) -> None:
+    def _launch_tiles(self, builder: Builder, kernel: str, config: Config, block: Dim3, shared_bytes: int) -> None:
         """A block for every tile and split of every product, and then the sum of any splits."""
         table, first = Table.of(config), self.products[0]
         _, partials = self._declare_products(builder, table)
         builder.constants["SHARED_BYTES"] = shared_bytes
         args = [first.a.buffer, first.b.buffer, *builder.result_args(first), partials]
-        builder.launches.append(
-            launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes)
-        )
+        builder.launches.append(launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes))
         if config["split_k"] > 1:
             builder.reduce_splits(self.products, partials, config["split_k"])

@@ -92,9 +92,7 @@ class View:
         """Memory sectors touched for each element, by a short run along the axis."""
         offsets = [0]
         for digit in reversed(axis):
-            offsets = [
-                count * digit.stride + inner for count in range(min(digit.extent, 16)) for inner in offsets
-            ][:16]
+            offsets = [count * digit.stride + inner for count in range(min(digit.extent, 16)) for inner in offsets][:16]
         sectors = {offset * self.element_bytes // _SECTOR_BYTES for offset in offsets}
         return len(sectors) / len(offsets) if axis else 2.0
 
@@ -130,9 +128,7 @@ def make_view(
         return tuple(value if keep else 0 for value, keep in zip(position, checked, strict=True))
 
     batch, rows, columns = (_merged(replace(d, steps=only_checked(d.steps)) for d in axis) for axis in axes)
-    return View(
-        buffer, element_bytes, batch, rows, columns, origin, only_checked(start), only_checked(bounds)
-    )
+    return View(buffer, element_bytes, batch, rows, columns, origin, only_checked(start), only_checked(bounds))
 
 
 def _merged(digits: Iterable[Digit]) -> Axis:

@@ -13,19 +13,19 @@ from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, length
 from hiptune.kernels.space import Column, Table
+from hiptune.kernels.template import MATRIX_TERMS
 from hiptune.model.dtype import DType
 
 WARPGROUP, WARP_ROWS = 128, 16
 MAX_STAGES = 20
 BARRIER_BYTES = 16 * MAX_STAGES
 _PRODUCER_REGISTERS, _SPARE_REGISTERS = 40, 40
-_INSTRUCTION_REGISTERS = (
-    28  # beside its sums. The assembler counts them against the kernel's registers at entry
-)
+_INSTRUCTION_REGISTERS = 28  # beside its sums. The assembler counts them against the kernel's registers at entry
 
 
 class WgmmaLayout(Tiling):
     channel_bytes = min(LINE_BYTES)
+    longest_sum = MATRIX_TERMS
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
@@ -51,9 +51,7 @@ class WgmmaLayout(Tiling):
         for width in (line // dtype.size for line in LINE_BYTES):
             if across % width or lines % (8 * pieces):
                 continue
-            found = [
-                boxes for pair in views if (boxes := operand_boxes(*pair, dtype, lines // pieces, width))
-            ]
+            found = [boxes for pair in views if (boxes := operand_boxes(*pair, dtype, lines // pieces, width))]
             if len(found) == len(views) and all(boxes.ends_in_zeros(depth) or not k_major for boxes in found):
                 return found
         return []
@@ -81,16 +79,10 @@ class WgmmaLayout(Tiling):
 
     def _with_sizes(self, table: Table) -> Table:
         """Adds the bytes of each operand's stage, and of a line of it and of a slab. 0 stands for impossible."""
-        a_bytes, a_line = _for_each_distinct(
-            partial(self._stage_sizes, 0), table.tile_m, table.tile_k, table.cluster_n
-        )
-        b_bytes, b_line = _for_each_distinct(
-            partial(self._stage_sizes, 1), table.tile_n, table.tile_k, table.cluster_m
-        )
+        a_bytes, a_line = _for_each_distinct(partial(self._stage_sizes, 0), table.tile_m, table.tile_k, table.cluster_n)
+        b_bytes, b_line = _for_each_distinct(partial(self._stage_sizes, 1), table.tile_n, table.tile_k, table.cluster_m)
         (slab_line,) = _for_each_distinct(self._slab_line, table.tile_n)
-        return table.derive(
-            a_bytes=a_bytes, a_line=a_line, b_bytes=b_bytes, b_line=b_line, slab_line=slab_line
-        )
+        return table.derive(a_bytes=a_bytes, a_line=a_line, b_bytes=b_bytes, b_line=b_line, slab_line=slab_line)
 
     def _product_blocks(self, table: Table, product: Product) -> Any:
         rows, columns = (
@@ -128,14 +120,10 @@ class WgmmaLayout(Tiling):
 
     def _behind_ring(self, table: Table) -> Any:
         """The warps' slabs or tables. An instruction may also read that far past a short tile."""
-        per_warp = WARP_ROWS * np.where(
-            table.slabs, table.slabs * table.slab_line, (8 * self._written(table) + 8) * 4
-        )
+        per_warp = WARP_ROWS * np.where(table.slabs, table.slabs * table.slab_line, (8 * self._written(table) + 8) * 4)
         rows, columns = max(p.m for p in self.products), max(p.n for p in self.products)
         short_a = self._k_major[0] * (table.tile_m - rows) * table.a_line
-        overrun = round_up(
-            np.maximum(short_a, self._k_major[1] * (table.tile_n - columns) * table.b_line), 16
-        )
+        overrun = round_up(np.maximum(short_a, self._k_major[1] * (table.tile_n - columns) * table.b_line), 16)
         return np.maximum(4 * table.consumers * per_warp * (table.cluster_k == 1), overrun)
 
     def _shared_bytes(self, table: Table) -> Any:

@@ -27,7 +27,7 @@ PARAMETERS = {
 }
 _SHORTLIST = 500
 # For a compute unit, in a cycle: multiply-adds of halves, bytes through shared memory, and bytes from the cache.
-_HALF_FMA, _SHARED_BYTES, _INTAKE_BYTES = 2048, 138, 64
+_HALF_FMA, _SHARED_BYTES, _INTAKE_BYTES = 2048, 155, 64
 _LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1300, 190
 _SUSTAINED_CLOCK = 0.88  # of the nominal one, with the matrix units busy
 _CACHE_SPEEDUP = 2.9
@@ -41,9 +41,7 @@ class WgmmaLoop(WgmmaLayout):
         if not len(table):
             return table
         table = self._vary_splits(table, (0, 1, 2)).distinct(set(PARAMETERS) - {"stages", "slabs"})
-        depths = [
-            ceil_div(product.k, table.tile_k) // self._splits(table, product) for product in self.products
-        ]
+        depths = [ceil_div(product.k, table.tile_k) // self._splits(table, product) for product in self.products]
         blocks, units = self._blocks(table), self.device.compute_units
         table = table.keep(
             (np.min(depths, axis=0) >= table.cluster_k) & self._workspace_fits(table)
@@ -61,10 +59,7 @@ class WgmmaLoop(WgmmaLayout):
         table = table.keep(self._padding(table) <= 1.5 * self._padding(table).min())
         # Shallow tiles are slower, and only for a depth that the others do not divide.
         depth_bytes = np.gcd.reduce([product.k * size for product in self.products])
-        lines = {
-            max(32, int(np.gcd(depth_bytes, 128))),
-            *(line for line in (128, 256) if line < 2 * first.k * size),
-        }
+        lines = {max(32, int(np.gcd(depth_bytes, 128))), *(line for line in (128, 256) if line < 2 * first.k * size)}
         table = table.vary(tile_k=[line // size for line in lines])
         table = table.vary(cluster_m=(1, 2), cluster_n=(1, 2), cluster_k=(1, 2, 4, 8))
         return table.keep(
@@ -94,9 +89,7 @@ class WgmmaLoop(WgmmaLayout):
         rounds = ceil_div(blocks, np.maximum(units // table.cluster_k, 1) * table.cluster_k)
         together, ending = np.minimum(table.resident, rounds), self._ending_cycles(table)
         starting = _LATENCY_CYCLES + 500 * (table.cluster_m * table.cluster_n > 1)
-        cycles = (
-            starting + rounds * (depth * self._stage_cycles(table, together) + ending / together) + ending / 2
-        )
+        cycles = starting + rounds * (depth * self._stage_cycles(table, together) + ending / together) + ending / 2
         cache_bytes = blocks * depth * (table.a_bytes / table.cluster_n + table.b_bytes / table.cluster_m)
         memory = cost.memory_us(device, np.maximum(self.problem.traffic_bytes, cache_bytes / _CACHE_SPEEDUP))
         busy = cost.overlapped(cycles / (device.clock_mhz * _SUSTAINED_CLOCK), memory)
@@ -105,14 +98,10 @@ class WgmmaLoop(WgmmaLayout):
     def _stage_cycles(self, table: Table, together: Column) -> Any:
         depth_bytes = table.tile_k * self.problem.dtype.size
         multiplying = table.tile_m * table.tile_n * depth_bytes / 2 / _HALF_FMA
-        sharing = (
-            table.tile_m / 64 * (64 + table.tile_n) * depth_bytes + self._stage_bytes(table)
-        ) / _SHARED_BYTES
+        sharing = (table.tile_m / 64 * (64 + table.tile_n) * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
         operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
         loading = sum(total * np.maximum(1, 96 / line) for total, line in operands) / _INTAKE_BYTES
-        waiting = (
-            np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
-        )
+        waiting = np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
         return np.maximum.reduce([multiplying + 10, sharing, loading, waiting])
 
     def _ending_cycles(self, table: Table) -> Any:
@@ -121,10 +110,7 @@ class WgmmaLoop(WgmmaLayout):
         vector = np.where(table.split_k > 1, 4, min(first.c.vector, 4))
         stored = sums / table.consumers * (0.1 + 0.25 / vector)
         unbuffered_bytes = np.maximum(0, sums * size - table.slabs * table.slab_line * table.tile_m)
-        boxed = (
-            sums / table.consumers * (0.02 + 2 * size / np.maximum(table.slab_line, 1))
-            + unbuffered_bytes / 150
-        )
+        boxed = sums / table.consumers * (0.02 + 2 * size / np.maximum(table.slab_line, 1)) + unbuffered_bytes / 150
         return np.where(table.cluster_k > 1, sums / 8 + 1200, np.where(table.slabs, boxed, stored) + 300)
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
@@ -137,17 +123,13 @@ class WgmmaLoop(WgmmaLayout):
         shared_bytes = int(self._shared_bytes(table)[0])
         for index, product in enumerate(self.products):
             a, b, c = boxes_a[index], boxes_b[index], slabs[index] if slabs else None
-            boxed.append(
-                instance("BoxedProduct", aliases[index], a.alias, b.alias, c.alias if c else Alias("void"))
-            )
+            boxed.append(instance("BoxedProduct", aliases[index], a.alias, b.alias, c.alias if c else Alias("void")))
             clusters = int(self._product_blocks(table, product)[0]) // cluster
             if config["cluster_k"] == 1:  # the fewest that take no more rounds
                 rounds = ceil_div(clusters, self.device.compute_units * config["resident"] // cluster)
                 clusters = ceil_div(clusters, rounds)
             maps = (a.tensor_map, b.tensor_map, (c or a).tensor_map)  # with no slabs, the third is never used
-            results = (
-                BufferArg(name=it) if isinstance(it, str) else it for it in builder.result_args(product)
-            )
+            results = (BufferArg(name=it) if isinstance(it, str) else it for it in builder.result_args(product))
             launch = Launch(
                 kernel=kernel,
                 grid=(clusters * cluster, 1, 1),

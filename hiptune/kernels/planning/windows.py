@@ -10,7 +10,7 @@ from hiptune.model.plan import BufferArg, Operand
 
 
 class Image:
-    """Makes digits and views of a tensor shaped `[n, channels, *space]`, which starts `offset` bytes into its buffer."""
+    """Makes digits and views of a tensor shaped `[n, channels, *space]`, `offset` bytes into its buffer."""
 
     def __init__(self, operand: Operand, groups: int, offset: int = 0) -> None:
         self.operand, self.buffer = operand, BufferArg(name=operand.name, offset=offset)

@@ -56,12 +56,8 @@ class Reference:
 
 def tensor_alias(operand: Operand) -> Alias:
     by_stride = sorted(range(len(operand.shape)), key=lambda axis: (operand.strides[axis], -axis))
-    places = {
-        axis: prod(operand.shape[inner] for inner in by_stride[:rank]) for rank, axis in enumerate(by_stride)
-    }
-    dims = (
-        instance("Dim", operand.shape[axis], operand.strides[axis], places[axis]) for axis in sorted(places)
-    )
+    places = {axis: prod(operand.shape[inner] for inner in by_stride[:rank]) for rank, axis in enumerate(by_stride)}
+    dims = (instance("Dim", operand.shape[axis], operand.strides[axis], places[axis]) for axis in sorted(places))
     return instance("Tensor", Alias(operand.dtype.replace("tf", "fp").capitalize()), *dims)
 
 
@@ -79,9 +75,7 @@ def _gemm(problem: Gemm) -> Reference:
 
 @reference.register
 def _conv(problem: Conv) -> Reference:
-    a, b, out = (
-        _with_unit_axes(operand, 3 - problem.rank, 2) for operand in (*problem.inputs[:2], problem.output)
-    )
+    a, b, out = (_with_unit_axes(operand, 3 - problem.rank, 2) for operand in (*problem.inputs[:2], problem.output))
     group_c, group_k, first = problem.c // problem.groups, problem.k // problem.groups, 5 - problem.rank
     if problem.direction == "backward_weight":
         sides = enumerate(zip(problem.output_extents, problem.stride, strict=True), start=first)
@@ -127,11 +121,7 @@ def _with_unit_axes(operand: Operand, count: int, at: int) -> Operand:
 
 
 def _window_constants(problem: Windowed) -> Constants:
-    families = {
-        "STRIDE": (1, 1, *problem.stride),
-        "PAD": (0, 0, *problem.pad),
-        "DILATION": (1, 1, *problem.dilation),
-    }
+    families = {"STRIDE": (1, 1, *problem.stride), "PAD": (0, 0, *problem.pad), "DILATION": (1, 1, *problem.dilation)}
     return {
         f"{name}_{axis}": value
         for name, values in families.items()

@@ -22,9 +22,7 @@ _MAX_WINDOW = 1024  # elements of the image that one loop iteration spans, gaps 
 
 class DirectConv(Template[Conv]):
     name = "direct_conv"
-    summary = (
-        "Slides the filter over image rows held in registers; for depthwise, narrow groups and first layers"
-    )
+    summary = "Slides the filter over image rows held in registers; for depthwise, narrow groups and first layers"
     ops = ("conv",)
     parameters = {
         "bx": "patches of pixels in a block",
@@ -54,12 +52,7 @@ class DirectConv(Template[Conv]):
         args = [window.source.name, "w", *output_args(problem)]
         blocks, shared_bytes = int(layer.blocks(table)[0]), int(layer.shared_bytes(table)[0])
         return Build(
-            {
-                **window.constants,
-                **constants,
-                "C_VECTOR": config["vector"],
-                "ACROSS_GROUPS": layer.across_groups,
-            },
+            {**window.constants, **constants, "C_VECTOR": config["vector"], "ACROSS_GROUPS": layer.across_groups},
             [launch(device, self.name, blocks, (config["bx"], config["by"], 1), args, shared_bytes)],
             reach=window.reach,
         )
@@ -95,8 +88,7 @@ class _Layer:
         window = self.window
         _, height, width = window.output
         vectors = divisors(
-            self.window.vector(window.x_strides, 1, self.channels if self.across_groups else window.group_c),
-            8,
+            self.window.vector(window.x_strides, 1, self.channels if self.across_groups else window.group_c), 8
         )
         table = Table().vary(
             tile_h=[rows for rows in (1, 2, 3, 4, 7, 8) if rows <= height],
@@ -112,9 +104,7 @@ class _Layer:
         small = (unrolled <= _MAX_UNROLLED_FMA) & (rows * span <= _MAX_WINDOW)
         table = table.keep(small & cost.registers_fit(self.device, 256, self._registers(table)))
 
-        table = table.vary(
-            bx=[1 << power for power in range(9)], by=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-        )
+        table = table.vary(bx=[1 << power for power in range(9)], by=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64))
         threads, slices = table.bx * table.by, self.channels // table.tile_k
         return table.keep(
             (threads >= 64) & (threads <= 256) & (threads % 32 == 0)
@@ -170,14 +160,7 @@ class _Layer:
         conversions = (size < 4) * (rows * elements * table.vector + self._sums(table))
         arithmetic = self._sums(table) * reduction * self.problem.dtype.accumulator.size / 4
         instructions = (
-            arithmetic
-            + conversions
-            + 3 * loads
-            + weight_reads
-            + 2 * stores
-            + 12 * staging
-            + 15 * iterations
-            + 100
+            arithmetic + conversions + 3 * loads + weight_reads + 2 * stores + 12 * staging + 15 * iterations + 100
         )
 
         # Cache lines that one access of a warp touches: its patches lie apart, and so may its channels.
@@ -189,23 +172,16 @@ class _Layer:
             groups * np.maximum(1, patches * np.minimum(1, pitch / 128)), row_vector * table.vector * size / 8
         )
         store_sectors = (
-            patches
-            * slices
-            * np.minimum(1, (table.tile_k if window.channels_last else table.tile_w) * size / 32)
+            patches * slices * np.minimum(1, (table.tile_k if window.channels_last else table.tile_w) * size / 32)
         )
         data_cycles = (
-            loads * load_lines
-            + reduction * ceil_div(table.tile_k, 2)
-            + stores * store_sectors / 2
-            + 16 * staging
+            loads * load_lines + reduction * ceil_div(table.tile_k, 2) + stores * store_sectors / 2 + 16 * staging
         )
         compute = cost.compute_us(
             self.device, self.blocks(table), table.bx * table.by, self.resident(table),
             instructions, data_cycles, (2 + iterations / 3) * cost.MEMORY_LATENCY_CYCLES,
         )  # fmt: skip
-        return cost.LAUNCH_US + cost.overlapped(
-            compute, cost.memory_us(self.device, self.problem.traffic_bytes)
-        )
+        return cost.LAUNCH_US + cost.overlapped(compute, cost.memory_us(self.device, self.problem.traffic_bytes))
 
 
 TEMPLATE = DirectConv()

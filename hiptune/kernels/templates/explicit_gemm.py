@@ -37,9 +37,7 @@ class ExplicitGemm(Template[Conv]):
 
     def build(self, problem: Conv, device: DeviceInfo, config: Config) -> Build:
         builder = Builder(problem, device)
-        FmaLoop(problem, device, _columns(problem).add_launch(builder)).add_launches(
-            builder, self.name, config
-        )
+        FmaLoop(problem, device, _columns(problem).add_launch(builder)).add_launches(builder, self.name, config)
         return builder.finish()
 
 

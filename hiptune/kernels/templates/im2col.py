@@ -35,9 +35,7 @@ class ImageToColumn(Template[Im2col]):
         turned = source.along_columns != target.along_columns
         widest = target.vector if turned else min(source.vector, target.vector)
         sides = [1 << power for power in range(9)]
-        table = Table().vary(
-            bx=sides, by=sides, across=(1, 2, 4, 8), along=(1, 2, 3, 4), vector=divisors(widest, 8)
-        )
+        table = Table().vary(bx=sides, by=sides, across=(1, 2, 4, 8), along=(1, 2, 3, 4), vector=divisors(widest, 8))
         table = table.derive(tile_m=table.by * table.across, tile_n=table.bx * table.along * table.vector)
         if not target.along_columns:  # windows of one element: threads run across them instead
             table = table.derive(tile_m=table.tile_n, tile_n=table.tile_m)
@@ -62,17 +60,13 @@ class ImageToColumn(Template[Im2col]):
             cost.MEMORY_LATENCY_CYCLES,
         )
         memory = cost.memory_us(device, problem.traffic_bytes)
-        return table.ranked(
-            self.parameters, cost.LAUNCH_US + cost.overlapped(compute, memory), [threads, passes]
-        )
+        return table.ranked(self.parameters, cost.LAUNCH_US + cost.overlapped(compute, memory), [threads, passes])
 
     def build(self, problem: Im2col, device: DeviceInfo, config: Config) -> Build:
         source, target = _views(problem)
         tile_m, tile_n = config["tile_m"], config["tile_n"]
         blocks = ceil_div(length(target.rows), tile_m) * ceil_div(length(target.columns), tile_n)
-        shared_bytes = (
-            _shared_bytes(problem, tile_m, tile_n) if source.along_columns != target.along_columns else 0
-        )
+        shared_bytes = _shared_bytes(problem, tile_m, tile_n) if source.along_columns != target.along_columns else 0
         constants = {name.upper(): value for name, value in config.items()}
         return Build(
             {**constants, "COPIES": instance("List", instance("Copy", source.alias, target.alias))},

@@ -20,9 +20,7 @@ class ImplicitGemm(Template[Conv]):
     name = "implicit_gemm"
     summary = "Any convolution or gradient as a GEMM that gathers from the image, on plain multiply-adds"
     ops = ("conv",)
-    parameters = fma_loop.PARAMETERS | {
-        "repack": "1: first copy the weights into the order that the loop reads"
-    }
+    parameters = fma_loop.PARAMETERS | {"repack": "1: first copy the weights into the order that the loop reads"}
     optional_includes = INCLUDES
 
     def space(self, problem: Conv, device: DeviceInfo) -> Space:
@@ -31,9 +29,7 @@ class ImplicitGemm(Template[Conv]):
             loop = FmaLoop(problem, device, repacking.preview(), repacking.workspace_bytes)
             loops.append((loop, repacking.estimate_us(device)))
         tables = [loop.table().vary(repack=[repack]) for repack, (loop, _) in enumerate(loops)]
-        estimates = [
-            loop.estimate_us(table) + extra for (loop, extra), table in zip(loops, tables, strict=True)
-        ]
+        estimates = [loop.estimate_us(table) + extra for (loop, extra), table in zip(loops, tables, strict=True)]
         return fma_loop.ranked(Table.joined(tables), self.parameters, np.concatenate(estimates))
 
     def build(self, problem: Conv, device: DeviceInfo, config: Config) -> Build:

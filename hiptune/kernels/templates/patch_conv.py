@@ -25,9 +25,7 @@ _SHORTLIST = 3000
 
 class PatchConv(Template[Conv]):
     name = "patch_conv"
-    summary = (
-        "Matrix instructions on a patch of the image in shared memory; for first layers and narrow groups"
-    )
+    summary = "Matrix instructions on a patch of the image in shared memory; for first layers and narrow groups"
     ops = ("conv",)
     parameters = {
         "warps": "warps in a block",
@@ -65,10 +63,7 @@ class PatchConv(Template[Conv]):
         constants = {name.upper(): value for name, value in config.items()}
         constants |= {name: int(rule(table)[0]) for name, rule in derived.items()}
         constants |= {"PADDED_C": layer.padded_c, "READ": layer.read, "IN_VECTOR": layer.in_vector}
-        block, args = (
-            (config["warps"] * device.warp_size, 1, 1),
-            [window.source.name, "w", *output_args(problem)],
-        )
+        block, args = ((config["warps"] * device.warp_size, 1, 1), [window.source.name, "w", *output_args(problem)])
         return Build(
             {**window.constants, **constants, "Instruction": layer.instruction.alias},
             [launch(device, self.name, int(layer.blocks(table)[0]), block, args, constants["SHARED_BYTES"])],
@@ -182,9 +177,7 @@ class _Layer:
             * max(1, instruction.element_bytes // 4)
         )
         fragments = 2 * (table.rows * instruction.a_registers + instruction.b_registers)
-        offsets = (
-            0 if self.padded_c % instruction.k == 0 else min(self.steps * instruction.run // self.read, 30)
-        )
+        offsets = 0 if self.padded_c % instruction.k == 0 else min(self.steps * instruction.run // self.read, 30)
         return sums + fragments + offsets + 3 * self._staged_registers(table) // 2 + 36
 
     def shared_bytes(self, table: Table) -> Any:
@@ -214,13 +207,8 @@ class _Layer:
         _, height, width = window.output
         per_group, groups = self.padded_k // n, window.groups
         # Fragments divide a group or take whole groups.
-        spans = {
-            *divisors(per_group, 16),
-            *(per_group * count for count in (2, 4, 8, 16) if count < 2 * groups),
-        }
-        table = Table().vary(
-            fragments=[span for span in spans if span <= 16], columns=[s for s in spans if s <= 8]
-        )
+        spans = {*divisors(per_group, 16), *(per_group * count for count in (2, 4, 8, 16) if count < 2 * groups)}
+        table = Table().vary(fragments=[span for span in spans if span <= 16], columns=[s for s in spans if s <= 8])
         table = table.keep(table.fragments % table.columns == 0)
         table = table.derive(tile_k=table.fragments * n).vary(
             tile_h={min(height, rows) for rows in (1, 2, 4, 7, 8, 14, 16)},
@@ -243,19 +231,12 @@ class _Layer:
         device, instruction, size = self.device, self.instruction, self.problem.dtype.size
         threads, patches = table.warps * device.warp_size, prod(self._counts(table))
         blocks, tasks = self.blocks(table), ceil_div(self._tasks(table), table.warps)
-        rounds, sums = (
-            ceil_div(patches, blocks),
-            table.rows * table.columns * M * instruction.n / device.warp_size,
-        )
+        rounds, sums = (ceil_div(patches, blocks), table.rows * table.columns * M * instruction.n / device.warp_size)
         groups = ceil_div(table.columns * instruction.n, self.padded_k)
-        words = self.steps * (
-            groups * table.rows * instruction.a_registers + table.columns * instruction.b_registers
-        )
+        words = self.steps * (groups * table.rows * instruction.a_registers + table.columns * instruction.b_registers)
         arithmetic = sums * self.steps * instruction.k / instruction.speedup
         issued = words * 6 / (self.read * size) + self.steps * table.rows * table.columns
-        task = (
-            cost.overlapped(arithmetic, issued) + sums * (1 + 16 / np.minimum(self.out_vector(table), 4)) + 60
-        )
+        task = cost.overlapped(arithmetic, issued) + sums * (1 + 16 / np.minimum(self.out_vector(table), 4)) + 60
         run_bytes = self.written(table) * instruction.n * size if self.window.channels_last else M * size
         task_cycles = words + sums * (2 + size / 4 * np.maximum(1, 128 / run_bytes))
         loads = self._loads(table)

@@ -15,7 +15,7 @@ from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Template
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import Config
+from hiptune.model.plan import BufferArg, Config
 
 
 class Pointwise(Template[Conv]):
@@ -41,17 +41,10 @@ class Pointwise(Template[Conv]):
         table = table.vary(unroll=(1, 2, 4, 8), prefetch=(1, 2, 3))
         threads = table.bx * table.by
         table = table.keep(
-            (threads >= 64)
-            & (threads <= 256)
-            & cost.registers_fit(device, threads, _registers(problem, table))
+            (threads >= 64) & (threads <= 256) & cost.registers_fit(device, threads, _registers(problem, table))
         )
         rows, columns = _thread_tile(problem, table)
-        padded = (
-            round_up(product.m, rows * table.by)
-            / product.m
-            * round_up(product.n, columns * table.bx)
-            / product.n
-        )
+        padded = round_up(product.m, rows * table.by) / product.m * round_up(product.n, columns * table.bx) / product.n
         useful = (table.prefetch == 1) | (table.prefetch * table.unroll < product.k)
         table = table.keep((padded <= 1.6 * padded.min()) & (table.unroll < 2 * product.k) & useful)
         return table.ranked(self.parameters, _estimate_us(problem, device, product, table))
@@ -63,14 +56,10 @@ class Pointwise(Template[Conv]):
         constants = {name.upper(): config[name] for name in ("bx", "by", "unroll", "prefetch")}
         constants |= {"THREAD_M": int(rows[0]), "THREAD_N": int(columns[0])}
         constants["RESIDENT"] = int(_resident(problem, device, product, table)[0])
-        args = [product.a.buffer, product.b.buffer, *output_args(problem)]
+        args: list[str | BufferArg] = [product.a.buffer, product.b.buffer, *output_args(problem)]
         blocks = int(_blocks(problem, product, table)[0])
         return Build(
-            {
-                **constants,
-                "IMAGE_IS_A": problem.layout == "nhwc",
-                "PRODUCTS": instance("List", product.alias()),
-            },
+            {**constants, "IMAGE_IS_A": problem.layout == "nhwc", "PRODUCTS": instance("List", product.alias())},
             [launch(device, self.name, blocks, (config["bx"], config["by"], 1), args)],
             reach=product.reach,
         )
@@ -114,9 +103,7 @@ def _estimate_us(problem: Conv, device: DeviceInfo, product: Product, table: Tab
         chunks * stall + cost.MEMORY_LATENCY_CYCLES,
     )  # fmt: skip
     cache_bytes = blocks * product.k * (rows * table.by + columns * table.bx) * problem.dtype.size
-    return cost.LAUNCH_US + cost.overlapped(
-        compute, cost.memory_us(device, problem.traffic_bytes, cache_bytes)
-    )
+    return cost.LAUNCH_US + cost.overlapped(compute, cost.memory_us(device, problem.traffic_bytes, cache_bytes))
 
 
 TEMPLATE = Pointwise()

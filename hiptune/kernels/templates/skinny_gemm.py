@@ -12,7 +12,7 @@ from hiptune.kernels.planning.instructions import Instruction, M
 from hiptune.kernels.planning.product import gemm_product
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.space import Column, Space, Table
-from hiptune.kernels.template import Build, Method, Template
+from hiptune.kernels.template import MATRIX_TERMS, Build, Method, Template
 from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config
@@ -54,6 +54,8 @@ class SkinnyGemm(Template[Gemm]):
 
 
 class _Stream(Tiling):
+    longest_sum = MATRIX_TERMS
+
     @cached_property
     def _instruction(self) -> Instruction:
         return instructions.required(self.device, self.problem.dtype)
@@ -82,9 +84,7 @@ class _Stream(Tiling):
         instruction = self._instruction
         lane_rows = (table.tile_m + table.tile_n) // instruction.n
         sums = table.tile_m * table.tile_n // self.device.warp_size * self._sum_bytes // 4
-        return (
-            sums + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2) + 28
-        )
+        return sums + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2) + 28
 
     def _shared_bytes(self, table: Table) -> Any:
         fragments = table.tile_m // self._instruction.n
@@ -109,10 +109,7 @@ class _Stream(Tiling):
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         table = self._with_tiles(Table.of(config))
         builder.constants |= {name.upper(): config[name] for name in ("warps", "tile_n", "unroll")}
-        builder.constants |= {
-            "Instruction": self._instruction.alias,
-            "RESIDENT": int(self._resident(table)[0]),
-        }
+        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
         tiles = config | {"tile_m": int(table.tile_m[0]), "tile_k": int(table.tile_k[0])}
         block = (int(self._threads(table)[0]), 1, 1)
         self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))

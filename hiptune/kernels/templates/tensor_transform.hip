@@ -86,6 +86,7 @@ template <class I> struct MatrixEngine {
             typename I::A values[FIBERS][DEPTH];
 #pragma unroll
             for (int f = 0; f < FIBERS; ++f) read(from, first + f * SWEEP, count, values[f]);
+            sync_warp();  // a pass in place overwrites what other lanes have read
 #pragma unroll
             for (int f = 0; f < FIBERS; ++f)
                 if (first + f * SWEEP < count) multiply(values[f], to, first + f * SWEEP, count);

@@ -6,14 +6,7 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost, instructions
-from hiptune.kernels.planning.geometry import (
-    VECTOR_BYTES,
-    ceil_div,
-    launch,
-    max_grid_x,
-    round_up,
-    workspace_limit,
-)
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, max_grid_x, round_up, workspace_limit
 from hiptune.kernels.planning.instructions import Instruction
 from hiptune.kernels.source import Alias, Constant
 from hiptune.kernels.space import Column, Space, Table
@@ -75,9 +68,7 @@ class TensorTransform(Template[Transform]):
             launch(device, "transform_planes", config["grid"], block, ["t", "c", middle], shared_bytes),
             launch(device, "transform_across", across, block, [middle, "c", OUT], batch.matrix_bytes),
         ]
-        return Build(
-            constants, launches, batch.has_workspace * problem.output.count * problem.dtype.accumulator.size
-        )
+        return Build(constants, launches, batch.has_workspace * problem.output.count * problem.dtype.accumulator.size)
 
 
 @dataclass(frozen=True)
@@ -109,11 +100,7 @@ class _Batch:
         table = Table().vary(
             bx=[device.warp_size],
             by=range(1, min(device.max_threads_per_block // device.warp_size, 26) + 1),
-            tensors=[
-                count
-                for count in (0, 1, 2, 3, 4, 8, 16, 32, 64)
-                if count <= batch and (count - 1) * k**3 < 4096
-            ],
+            tensors=[count for count in (0, 1, 2, 3, 4, 8, 16, 32, 64) if count <= batch and (count - 1) * k**3 < 4096],
             fibers=(1, 2, 3, 4),
             unroll={k, min(k, 4)},
             matrix={0, int(self.instruction is not None)},
@@ -134,9 +121,7 @@ class _Batch:
         table = table.vary(persistent=(0, 1))
         stacks = self._stacks(table)
         filling = self.resident(table, stacks) * device.compute_units
-        grid = np.minimum(
-            np.where(table.persistent, filling, max_grid_x(device, device.max_threads_per_block)), stacks
-        )
+        grid = np.minimum(np.where(table.persistent, filling, max_grid_x(device, device.max_threads_per_block)), stacks)
         return table.derive(grid=grid).distinct(TensorTransform.parameters)
 
     def planes(self, table: Table) -> Column:
@@ -151,15 +136,11 @@ class _Batch:
         k = self.problem.k
         row = np.where(table.matrix, (ceil_div(k, 4) | 1) * 4, k | 1)
         plane = np.where(table.matrix, (ceil_div(k * row, 4) | 1) * 4, k * row)
-        roomy = (
-            self.planes(table) * plane * self._size + self.matrix_bytes <= self.device.shared_bytes_per_block
-        )
+        roomy = self.planes(table) * plane * self._size + self.matrix_bytes <= self.device.shared_bytes_per_block
         return np.where(roomy, row, k), np.where(roomy, plane, k * k)
 
     def shared_bytes(self, table: Table) -> Any:
-        return (
-            self.planes(table) * self.pitches(table)[1] * self._size + (1 - table.matrix) * self.matrix_bytes
-        )
+        return self.planes(table) * self.pitches(table)[1] * self._size + (1 - table.matrix) * self.matrix_bytes
 
     def _registers(self, table: Table) -> Any:
         k, depth = self.problem.k, ceil_div(self.problem.k, 4)
@@ -180,16 +161,10 @@ class _Batch:
         rounds = 3 * ceil_div(self.planes(table) * k, taken)
         products = ceil_div(k, 4) * ceil_div(k, 8)
         instructions = (
-            rounds
-            * table.fibers
-            * np.where(table.matrix, 12 * products + 2 * k + 40, k * k * words + 4 * k + 30)
+            rounds * table.fibers * np.where(table.matrix, 12 * products + 2 * k + 40, k * k * words + 4 * k + 30)
         )
-        data_cycles = (
-            rounds * words * np.where(table.matrix, 2 * k * table.fibers, k * k / 2 + 2 * k * table.fibers)
-        )
-        wait_cycles = (
-            rounds / 3 * (cost.MEMORY_LATENCY_CYCLES * np.where(table.matrix, 1, 1 + k / table.unroll) + 300)
-        )
+        data_cycles = rounds * words * np.where(table.matrix, 2 * k * table.fibers, k * k / 2 + 2 * k * table.fibers)
+        wait_cycles = rounds / 3 * (cost.MEMORY_LATENCY_CYCLES * np.where(table.matrix, 1, 1 + k / table.unroll) + 300)
         stacks = self._stacks(table)
         compute = cost.compute_us(
             self.device, stacks, threads, self.resident(table, stacks), instructions, data_cycles, wait_cycles

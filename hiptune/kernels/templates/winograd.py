@@ -7,14 +7,7 @@ import numpy as np
 from hiptune.kernels.planning import cost, fma_loop
 from hiptune.kernels.planning.builder import INCLUDES, Builder
 from hiptune.kernels.planning.fma_loop import FmaLoop
-from hiptune.kernels.planning.geometry import (
-    Workspace,
-    ceil_div,
-    launch,
-    output_args,
-    round_up,
-    widest_vector,
-)
+from hiptune.kernels.planning.geometry import Workspace, ceil_div, launch, output_args, round_up, widest_vector
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.sliding import Sliding, slides
 from hiptune.kernels.planning.views import Digit, View, make_view
@@ -52,9 +45,7 @@ class Winograd(Template[Conv]):
             planes = _Planes(Sliding.of(problem), patch, workspace)
             loop = FmaLoop(problem, device, [planes.product], workspace.size)
             tables.append(loop.table().vary(patch=[patch]))
-            transforms_us = 3 * cost.LAUNCH_US + cost.memory_us(
-                device, problem.traffic_bytes + workspace.size
-            )
+            transforms_us = 3 * cost.LAUNCH_US + cost.memory_us(device, problem.traffic_bytes + workspace.size)
             estimates.append(loop.estimate_us(tables[-1], workspace.size) + transforms_us)
         return fma_loop.ranked(Table.joined(tables), self.parameters, np.concatenate(estimates))
 
@@ -86,9 +77,7 @@ class _Planes:
 
     def __init__(self, window: Sliding, patch: int, workspace: Workspace) -> None:
         self._window, self._count = window, (patch + 2) ** 2
-        self.pitch = round_up(
-            window.images * ceil_div(window.output[1], patch) * ceil_div(window.output[2], patch), 4
-        )
+        self.pitch = round_up(window.images * ceil_div(window.output[1], patch) * ceil_div(window.output[2], patch), 4)
         matrices, c, k = self._count * window.groups, window.group_c, window.group_k
         self.filters = workspace.reserve(matrices * c * k * _SIZE)
         self.windows = workspace.reserve(matrices * c * self.pitch * _SIZE)
@@ -102,14 +91,10 @@ class _Planes:
 
     def _view(self, buffer: BufferArg, channels: int, patches_first: bool) -> View:
         groups = self._window.groups
-        patch_stride, channel_stride = (
-            (groups * channels, 1) if self._window.channels_last else (1, self.pitch)
-        )
+        patch_stride, channel_stride = (groups * channels, 1) if self._window.channels_last else (1, self.pitch)
         batch = [Digit(self._count, groups * channels * self.pitch), Digit(groups, channels * channel_stride)]
         patches, inside = [Digit(self.pitch, patch_stride)], [Digit(channels, channel_stride)]
-        return make_view(
-            buffer, _SIZE, (batch, patches, inside) if patches_first else (batch, inside, patches)
-        )
+        return make_view(buffer, _SIZE, (batch, patches, inside) if patches_first else (batch, inside, patches))
 
 
 TEMPLATE = Winograd()

@@ -8,11 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    op.create_table(
-        "devices",
-        sa.Column("key", sa.Text, primary_key=True),
-        sa.Column("info", sa.Text, nullable=False),
-    )
+    op.create_table("devices", sa.Column("key", sa.Text, primary_key=True), sa.Column("info", sa.Text, nullable=False))
     op.create_table(
         "workers",
         sa.Column("id", sa.Text, primary_key=True),
