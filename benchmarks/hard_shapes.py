@@ -28,7 +28,7 @@ def main(
             faults += not sound
             print(
                 f"{'ok' if sound else 'FAULT':<6}{result.template:<15}{result.timing.median_us:>12.1f} µs"
-                f"  error {error:.0e}  tuned in {result.search.seconds:4.1f} s, {result.search.failed} failed  {source}",
+                f"  error {error:.0e}  {result.search.seconds:4.1f} s, {result.search.failed} failed  {source}",
                 flush=True,
             )
             del inputs

@@ -1,6 +1,7 @@
 """Tunes the suite through the service, then times each kernel against PyTorch's. Run `python -m benchmarks.suite`."""
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ import typer
 from benchmarks import accuracy, vendor
 from benchmarks.rows import EXTRA, Row, suite
 from benchmarks.service import running_service
-from benchmarks.targets import Measurement, judged, mean, worst
+from benchmarks.targets import Measurement, judged, mean, verdict, worst
 from benchmarks.timer import interleaved_us
 from hiptune import Client
 from hiptune.devices.backends import discover
@@ -50,8 +51,9 @@ def main(
 
 
 def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None) -> Measurement:
-    problem = row.problem
+    problem, started = row.problem, time.monotonic()
     result = client.tune(problem, budget={"seconds": seconds} if seconds else None, device=device.key)
+    tuning_seconds = max(time.monotonic() - started, result.search.seconds)  # a stored result comes at once
     kernel = client.kernel(problem)
     sets = [[vendor.random_tensor(o, "cuda") for o in problem.inputs] for _ in range(operand_sets(problem, device))]
     error = accuracy.error(problem, sets[0], kernel(*sets[0]))
@@ -64,7 +66,7 @@ def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None)
     floor_us = row.h100_floor_us if "H100" in device.name else _nominal_floor_us(row, device)
     return Measurement(
         row.name, row.kind, *times, floor_us, error, error <= accuracy.LIMITS[problem.dtype],
-        result.search.seconds, result.search.trials, result.template, result.config,
+        tuning_seconds, result.search.trials, result.template, result.config,
     )  # fmt: skip
 
 
@@ -89,12 +91,9 @@ def _summarize(measurements: Sequence[Measurement], has_targets: bool) -> bool:
     for kind in dict.fromkeys(row.kind for row in measurements if row.kind != EXTRA):
         rows = [row for row in measurements if row.kind == kind]
         print(f"{kind:<22}{len(rows):>5}{mean(rows):>15.2f}×{worst(rows):>7.2f}×")
-    figures = list(judged(measurements)) if has_targets else []
-    for target, figure in figures:
-        print(
-            f"{'met' if figure >= target.goal else 'MISSED':<8}{target.label}: {figure:.3g}, target {target.goal:.3g}"
-        )
-    return all(row.accurate for row in measurements) and all(figure >= target.goal for target, figure in figures)
+    figures = judged(measurements) if has_targets else ()
+    met = [verdict(target.label, figure, target.goal) for target, figure in figures]
+    return all(met) and all(row.accurate for row in measurements)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.rows import TF32, suite
 
@@ -48,6 +48,15 @@ def _floor_share(rows: Sequence[Measurement]) -> float:
     return (rows[0].floor_us or 0) / rows[0].ours_us
 
 
+def _tuning_share(rows: Sequence[Measurement]) -> float:
+    return 8 / median(row.tuning_seconds for row in rows)
+
+
+# Of `search.py` and `throughput.py`.
+CONVERGENCE = STEADINESS = 1 / 1.03
+NEAREST = 0.90
+THROUGHPUT_GAIN = 8.0
+
 _GROUPED = ("mobilenet-dw-fp32", "volume-g4-fp32", "convnext-dw7-fp16")
 _BACKWARD = ("resnet-3x3-s2-dgrad", "resnet-stem-wgrad")
 _HALF = [row.name for row in suite(["gemm-half"]) if row.name != "gpt2-head-odd-n"]
@@ -79,6 +88,7 @@ TARGETS = (
     Target("im2col", ["im2col"], mean, 2.3),
     *_for_class("transform", 4.0, 2.5),
     Target("the 42 problems, mean", [*_CLASSES, "im2col", "transform"], mean, 1.45),
+    Target("8 s ÷ the median tuning time", [*_CLASSES, "im2col", "transform"], _tuning_share, 1.0),
     Target("resnet-3x3-fp32, configs/s", ["resnet-3x3-fp32"], lambda r: r[0].trials / r[0].tuning_seconds, 15),
 )
 
@@ -90,3 +100,9 @@ def judged(measurements: Sequence[Measurement]) -> Iterator[tuple[Target, float]
         names = [row.name for row in suite(target.rows)]
         if all(name in by_name for name in names):
             yield target, target.figure([by_name[name] for name in names])
+
+
+def verdict(label: str, figure: float, goal: float) -> bool:
+    """Prints whether a target is met."""
+    print(f"{'met' if figure >= goal else 'MISSED':<8}{label}: {figure:.3f}, target {goal:.3g}", flush=True)
+    return figure >= goal

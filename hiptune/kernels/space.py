@@ -96,7 +96,9 @@ class Space:
     def find(self, config: Config) -> int | None:
         if set(config) != set(self.parameters):
             return None
-        matches = np.flatnonzero((self.values == [config[name] for name in self.parameters]).all(axis=1))
+        matches = np.arange(len(self))
+        for axis, name in enumerate(self.parameters):
+            matches = matches[self.values[matches, axis] == config[name]]
         return int(matches[0]) if len(matches) else None
 
     def choices(self) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ from hiptune.model.problem import AnyCase, Number
 from hiptune.model.record import Input, Record
 from hiptune.model.result import Result, Trial
 
-DEFAULT_SECONDS = 10.0
+DEFAULT_SECONDS = 8.0
 MAX_SECONDS = 3600.0
 MAX_TRIALS = 100_000
 
@@ -17,7 +17,7 @@ SamplerName = Literal["model", "tpe", "random", "exhaustive"]
 
 
 class Budget(Input):
-    """A search ends at whichever limit comes first. With neither, it has `DEFAULT_SECONDS`."""
+    """A search ends at whichever limit comes first. With neither, it has up to `DEFAULT_SECONDS`."""
 
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS), Number] | None = None
     seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS), Number] | None = None

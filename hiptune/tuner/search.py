@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from math import inf
 
 import optuna
 
@@ -12,15 +13,16 @@ from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
-from hiptune.model.task import Progress, Task
+from hiptune.model.task import Budget, Progress, Task
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.limits import violation
-from hiptune.tuner.sampler import ValidSetSampler
+from hiptune.tuner.opening import opened_sampler, reusable_trials
 from hiptune.tuner.sandbox import Failure, Sandbox
 
 _POLL_SECONDS = 0.05
 _EXTRA_TRIALS = 16  # past the budget, while none has been right
 _FINAL_SECONDS = 0.45  # for the finalists' race
+_GAIN, _PATIENCE = 1.01, 100  # the default budget ends once this many trials have not brought this gain
 
 
 class Search:
@@ -34,14 +36,15 @@ class Search:
         started: float,
         on_trial: Callable[[Trial], None],
     ) -> None:
-        self._on_trial = on_trial
-        self._task, self._device, self._pool, self._sandbox, self._started = (task, device, pool, sandbox, started)
+        self._task, self._device, self._pool, self._sandbox = task, device, pool, sandbox
+        self._started, self._on_trial = started, on_trial
         self._templates = {template.name: template for template in spaces}
-        earlier = [(task.incumbent.result.template, task.incumbent.result.config)] if task.incumbent else []
-        self._sampler = ValidSetSampler({t.name: space for t, space in spaces.items()}, task.options.seed, earlier)
+        self.earlier = reusable_trials(task, device, spaces)
+        self._sampler = opened_sampler(task, device, spaces, self.earlier)
         self._study = optuna.create_study(sampler=self._sampler)
         self._compiling: dict[Future[bytes], tuple[optuna.Trial, Entry]] = {}
         self._reference_seconds = 0.0
+        self._record_us, self._trials_since_gain = inf, 0
         self.entries: list[Entry] = []
 
     @property
@@ -82,7 +85,7 @@ class Search:
         before = time.monotonic()
         self._sandbox.expect("direct", integers=True)
         self._reference_seconds = time.monotonic() - before
-        while not cancelled.is_set() and not (self._out_of_time() and self.leaders):
+        while not cancelled.is_set() and not ((self._out_of_time() or self._gains_have_ended()) and self.leaders):
             self.compile_ahead()
             if not self._compiling:
                 break
@@ -99,6 +102,11 @@ class Search:
         """With enough left for the final race and the winner's second reference."""
         limit = self._task.options.budget.time_limit
         return self.seconds > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
+
+    def _gains_have_ended(self) -> bool:
+        """A budget that was asked for is always spent."""
+        options = self._task.options
+        return options.budget == Budget() and options.sampler != "exhaustive" and self._trials_since_gain >= _PATIENCE
 
     @property
     def can_go_on(self) -> bool:
@@ -121,6 +129,9 @@ class Search:
     def _record(self, trial: optuna.Trial, entry: Entry) -> None:
         self.entries.append(entry)
         self._on_trial(entry.trial(self._device))
+        self._trials_since_gain += 1
+        if entry.time_us * _GAIN < self._record_us:
+            self._record_us, self._trials_since_gain = entry.time_us, 0
         if entry.failure:
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         else:

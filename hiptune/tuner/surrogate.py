@@ -5,6 +5,7 @@ import numpy as np
 from hiptune.kernels.space import Column, Space
 
 _LENGTH = 4.0  # doublings of a parameter, over which the difference changes
+_ODD_DISTANCE = 2.0  # doublings that a size lies from the next power of two, if it is not one
 _NOISE = 0.02  # as a share of the variance
 _PRIOR_SPREAD = 0.25  # of the logarithm, until there are measurements
 _LEAST_SPREAD = 0.06
@@ -15,13 +16,9 @@ _CAPACITY = 384  # each costs a row as long as the space
 class Surrogate:
     def __init__(self, space: Space) -> None:
         self._prior = np.log(space.estimate_us)
-        traits = space.traits.astype(np.float32)
-        # Sizes compare by ratio; switches, which may be zero, by difference.
-        traits = np.where(traits.min(axis=0) > 0, np.log2(np.maximum(traits, 1)), 1.5 * np.minimum(traits, 4))
-        self._features = (np.column_stack([traits, 3 * self._prior]) / _LENGTH).astype(np.float32)
+        self._features = _features(space)
         self._squares = np.square(self._features).sum(axis=1)
         self._errors: dict[int, float | None] = {}  # log(time / estimate); None for a failure
-        self.untried = np.ones(len(space), dtype=bool)
         self._forget()
 
     def _forget(self) -> None:
@@ -30,11 +27,10 @@ class Surrogate:
         self._covariances = np.empty((min(size, _CAPACITY), size), dtype=np.float32)
         self._factors = np.empty_like(self._covariances)  # the rows of an incremental Cholesky factorisation
         self._variance = np.ones(size, dtype=np.float32)
-        self._bounds: Column | None = None
+        self._fitted: tuple[Column | float, float] | None = None
 
     def start(self, index: int) -> None:
         """Note a config that is being measured. Its neighbours become less interesting at once."""
-        self.untried[index] = False
         if len(self._points) == _CAPACITY:
             # Go on with the fastest, and with those whose measurement is still to come.
             def time(point: int) -> float:
@@ -49,7 +45,7 @@ class Surrogate:
 
     def finish(self, index: int, time_us: float | None) -> None:
         self._errors[index] = None if time_us is None else float(np.log(time_us) - self._prior[index])
-        self._bounds = None
+        self._fitted = None
 
     def _add(self, index: int) -> None:
         count = len(self._points)
@@ -60,16 +56,11 @@ class Surrogate:
         self._factors[count] = (self._covariances[count] - explained) / np.sqrt(self._variance[index] + _NOISE)
         self._variance = np.maximum(self._variance - np.square(self._factors[count]), 0)
         self._points.append(index)
-        self._bounds = None
 
-    def optimistic_log_us(self, sigmas: float) -> Column:
-        """For each config, the logarithm of a time that it might just reach. Infinite once it has been tried."""
-        if self._bounds is None:
-            mean, spread = self._fit()
-            self._bounds = np.where(
-                self.untried, self._prior + mean - sigmas * spread * np.sqrt(self._variance), np.inf
-            )
-        return self._bounds
+    def log_us(self, sigmas: float) -> Column:
+        """For each config, the logarithm of its expected time plus so many standard deviations."""
+        self._fitted = mean, spread = self._fitted or self._fit()
+        return np.asarray(self._prior + mean + sigmas * spread * np.sqrt(self._variance))
 
     def _fit(self) -> tuple[Column | float, float]:
         rows = [row for row, point in enumerate(self._points) if point in self._errors]
@@ -86,3 +77,17 @@ class Surrogate:
         weights = np.zeros(len(self._points), dtype=np.float32)
         weights[rows] = solved
         return centre + weights @ self._covariances[: len(weights)], max(_LEAST_SPREAD, float(np.sqrt(variance)))
+
+
+def _features(space: Space) -> Column:
+    """Sizes compare by ratio, and by whether they are powers of two, as warps, vectors and banks are."""
+    traits = space.traits.astype(np.int64)
+    # Switches, which may be zero, compare by difference.
+    sizes = traits.min(axis=0) > 0
+    scaled = np.where(
+        sizes, np.log2(np.maximum(traits, 1)), np.where(traits.max(axis=0) <= 4, 1.5 * traits, np.log2(traits + 1))
+    )
+    odd = (traits & (traits - 1) != 0)[:, : len(space.parameters)] & sizes[: len(space.parameters)]
+    features = np.column_stack([scaled, _ODD_DISTANCE * odd, 3 * np.log(space.estimate_us)])
+    varying = features[:, features.min(axis=0) < features.max(axis=0)]
+    return np.asarray((varying - varying.mean(axis=0)) / _LENGTH, dtype=np.float32)

@@ -1,16 +1,80 @@
-"""Carries what the search of one problem found over to a similar problem."""
+"""Carries what the search of one problem found over to a similar problem.
+
+A winner's own config often suits another shape badly: its tiles leave a last wave nearly empty, or its splits no
+longer fill the device. The estimates know about that. What they miss, such as how well a tile compiles, is much
+the same for both shapes. So the neighbour's trials correct the new shape's estimates.
+"""
+
+from collections import defaultdict
+
+import numpy as np
 
 from hiptune.kernels import registry
 from hiptune.kernels.registry import Candidate
+from hiptune.kernels.space import Column, Space
 from hiptune.model.device import DeviceInfo
+from hiptune.model.errors import HiptuneError
+from hiptune.model.plan import Config
 from hiptune.model.problem import Problem
 from hiptune.model.task import Neighbour
+from hiptune.tuner.surrogate import Surrogate
+
+_CONTENDER = 1.5  # times the neighbour's best, within which a template is worth a look
+_MOST_TRIALS = 96  # of a template, the fastest first
+_CAUTION = 1.0  # standard deviations, which favour configs like those that were measured
 
 
 def nearest_candidate(problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Candidate | None:
     """A valid config for `problem`, or None if none of the neighbour's good templates serves it."""
-    for template, space in registry.spaces(problem, device).items():
-        if template.name == neighbour.result.template:
-            config = space.config(space.find(neighbour.result.config) or 0)
-            return Candidate(template, config, template.program(problem, device, config))
+    for name, config in guesses(problem, device, neighbour, 1):
+        template = registry.templates()[name]
+        return Candidate(template, config, template.program(problem, device, config))
     return None
+
+
+def guesses(problem: Problem, device: DeviceInfo, neighbour: Neighbour, count: int) -> list[tuple[str, Config]]:
+    """The templates and configs that should be fastest, the best first."""
+    ranked: list[tuple[float, str, Config]] = []
+    for name, times in _contenders(neighbour).items():
+        old, new = (_space(it, device, name) for it in (neighbour.result.problem, problem))
+        if old and new:
+            expected = _expected_log_us(old, new, times)
+            ranked += [(expected[index], name, new.config(index)) for index in np.argsort(expected)[:count].tolist()]
+    return [(name, config) for _, name, config in sorted(ranked, key=lambda guess: guess[0])[:count]]
+
+
+def _contenders(neighbour: Neighbour) -> dict[str, list[tuple[float, Config]]]:
+    result = neighbour.result
+    times = [(trial.time_us, trial.template, trial.config) for trial in neighbour.trials if trial.time_us]
+    if result.timing and not times:
+        times = [(result.timing.median_us, result.template, result.config)]
+    by_template = defaultdict(list)
+    for time_us, name, config in sorted(times, key=lambda trial: trial[0]):
+        by_template[name].append((time_us, config))
+    limit = _CONTENDER * min((time_us for time_us, _, _ in times), default=0)
+    return {name: found[:_MOST_TRIALS] for name, found in by_template.items() if found[0][0] <= limit}
+
+
+def _space(problem: Problem, device: DeviceInfo, name: str) -> Space | None:
+    try:
+        (space,) = registry.spaces(problem, device, [name]).values()
+    except HiptuneError:  # the template is gone, or does not serve this problem
+        return None
+    return space
+
+
+def _expected_log_us(old: Space, new: Space, times: list[tuple[float, Config]]) -> Column:
+    """One model holds the new space and the measured part of the old, scaled to the new problem's size."""
+    measured = {index: time_us for time_us, config in times if (index := old.find(config)) is not None}
+    rows, scale = list(measured), new.estimate_us[0] / old.estimate_us[0]
+    joint = Space(
+        new.parameters,
+        np.concatenate([new.values, old.values[rows]]),
+        np.concatenate([new.estimate_us, scale * old.estimate_us[rows]]),
+        np.concatenate([new.traits, old.traits[rows]]),
+    )
+    model = Surrogate(joint)
+    for place, time_us in enumerate(measured.values(), start=len(new)):
+        model.start(place)
+        model.finish(place, scale * time_us)
+    return model.log_us(_CAUTION)[: len(new)]

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from statistics import median
 
@@ -79,9 +79,11 @@ class Tuner:
                 break
         trials = tuple(entry.trial(self._device) for entry in search.entries)
         if verdict is None:
-            return Report(answer=None, trials=trials, error=None if cancelled.is_set() else _explain(search.entries))
+            return Report(
+                answer=None, trials=trials, error=None if cancelled.is_set() else _explain([*trials, *search.earlier])
+            )
 
-        timing = _timing(task.problem, verdict, _default_entry(search, spaces, verdict.winner))
+        timing = _timing(task.problem, verdict, _default_us(search, spaces, verdict, trials))
         summary = result.Search(**search.progress.model_dump(), complete=not cancelled.is_set())
         if task.incumbent and verdict.winner is incumbent:
             kept = task.incumbent.result
@@ -126,28 +128,30 @@ class Tuner:
         return Artifact(result=found, source=source, binary=winner.binary)
 
 
-def _default_entry(search: Search, spaces: Spaces, winner: Entry) -> Entry | None:
-    """The trial of the default config of the winner's template."""
-    template = winner.candidate.template
-    entries = (entry for entry in search.leaders if entry.candidate.template is template)
-    return next((entry for entry in entries if entry.candidate.config == spaces[template].config(0)), None)
+def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequence[Trial]) -> float | None:
+    """The time of the default config of the winner's template, in this search or an earlier one."""
+    template = verdict.winner.candidate.template
+    default = spaces[template].config(0)
+    if verdict.winner.candidate.config == default:
+        return median(verdict.samples)
+    tried = (trial for trial in (*trials, *search.earlier) if trial.template == template.name)
+    return next((trial.time_us for trial in tried if trial.config == default), None)
 
 
-def _timing(problem: Problem, verdict: Verdict, default: Entry | None) -> Timing:
+def _timing(problem: Problem, verdict: Verdict, default_us: float | None) -> Timing:
     median_us = median(verdict.samples)
-    default_us = default.time_us if default else None
     return Timing(
         median_us=median_us,
         min_us=min(verdict.samples),
         max_us=max(verdict.samples),
         samples=len(verdict.samples),
-        default_us=median_us if default is verdict.winner else default_us,
+        default_us=default_us,
         tflops=problem.flops / median_us / 1e6,
         gbytes_per_s=problem.traffic_bytes / median_us / 1e3,
     )
 
 
-def _explain(entries: list[Entry]) -> str:
-    failures = [entry.failure for entry in entries if entry.failure]
-    tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(f.outcome for f in failures).items())
-    return f"None of the {len(entries)} candidates was right ({tally}). The first: {failures[0].detail}"
+def _explain(trials: Sequence[Trial]) -> str:
+    failures = [trial for trial in trials if trial.outcome != "ok"]
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(t.outcome for t in failures).items())
+    return f"None of the {len(failures)} candidates was right ({tally}). The first: {failures[0].detail}"

@@ -1,0 +1,118 @@
+"""How good and how steady a default search is, and its answer for a shape never tuned.
+
+Run `python -m benchmarks.search COMMAND`. Each exits with 1 if its target is missed.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Annotated
+
+import typer
+
+from benchmarks import accuracy, targets, vendor
+from benchmarks.rows import suite
+from benchmarks.service import running_service
+from benchmarks.timer import interleaved_us
+from hiptune.client.kernel import Kernel
+from hiptune.devices.backends import discover
+from hiptune.model.ops import parse_problem
+from hiptune.model.problem import Problem
+from hiptune.tuner.rig import operand_sets
+
+app = typer.Typer(add_completion=False)
+Database = Annotated[Path, typer.Option(help="The suite's database. Rows that it lacks are tuned first.")]
+
+CONVERGING = ("square-1024-fp32", "llama8b-decode8-out", "resnet-3x3-14-fp16", "transform-k10")
+SEEDED = "resnet-3x3-fp32"
+# A row of the suite, and its layer at another batch size or token count.
+PAIRS = {
+    "deepbench-rnn": {"m": 100},
+    "square-1024-fp32": {"m": 1333},
+    "llama8b-prefill-qkv": {"m": 1531},
+    "llama8b-prefill-down": {"m": 768},
+    "llama8b-decode8-out": {"m": 13},
+    "bert-attention": {"batch": 60},
+    "resnet-3x3-s2-fp32": {"n": 48},
+    "resnet-3x3-56-fp16": {"n": 17},
+    "resnet-3x3-14-fp16": {"n": 64},
+    "resnet-stem-fp16": {"n": 21},
+    "mobilenet-dw-fp32": {"n": 8},
+    "resnet-3x3-wgrad": {"n": 45},
+}
+
+
+@app.command()
+def convergence(db: Database = Path("benchmark.db")) -> None:
+    """Against a search ten times as long, with another seed and an empty database."""
+    with running_service(db) as client:
+        short = [client.kernel(client.tune(row.problem).problem) for row in suite(CONVERGING)]
+    ratios = []
+    for row, kernel in zip(suite(CONVERGING), short, strict=True):
+        seconds = kernel.result.search.seconds
+        default_us, long_us = _times_us([kernel, _tuned_alone(row.problem, 1, 10 * seconds)])
+        ratios.append(long_us / default_us)
+        print(f"{row.name:<22}{default_us:8.2f} µs after {seconds:.1f} s, {long_us:8.2f} µs after ten times that")
+    _finish("a long search's time over the default's, mean", geometric_mean(ratios), targets.CONVERGENCE)
+
+
+@app.command()
+def seeds() -> None:
+    """Five default searches of one problem, each with another seed and an empty database."""
+    (row,) = suite([SEEDED])
+    times = _times_us([_tuned_alone(row.problem, seed) for seed in range(1, 6)])
+    print(f"{row.name}: {', '.join(f'{time_us:.2f}' for time_us in times)} µs")
+    _finish("the fastest winner's time over the slowest's", min(times) / max(times), targets.STEADINESS)
+
+
+@app.command()
+def nearest(db: Database = Path("benchmark.db")) -> None:
+    """`fallback=nearest` for a shape beside a tuned one, against that shape's own search."""
+    rows = suite(list(PAIRS))
+    problems = [_changed(row.problem, PAIRS[row.name]) for row in rows]
+    ratios = []
+    with running_service(db) as client:
+        for row in rows:
+            client.tune(row.problem)
+        with ThreadPoolExecutor(4) as pool:  # all before any of these shapes is tuned
+            guesses = list(pool.map(lambda problem: client.kernel(problem, fallback="nearest"), problems))
+        if any(guess.result.match != "nearest" for guess in guesses):
+            raise typer.BadParameter("the database already holds some of the other shapes", param_hint="--db")
+        for row, problem, guess in zip(rows, problems, guesses, strict=True):
+            guess_us, tuned_us = _times_us([guess, client.kernel(client.tune(problem).problem)])
+            ratios.append(tuned_us / guess_us)
+            print(f"{row.name:<22}{PAIRS[row.name]!s:<15}{guess_us:8.2f} µs untuned, {tuned_us:8.2f} tuned", flush=True)
+    _finish("the tuned time over the fallback's, mean", geometric_mean(ratios), targets.NEAREST)
+
+
+def _changed(problem: Problem, fields: dict[str, int]) -> Problem:
+    """Strides follow the new extents."""
+    kept = {name: value for name, value in problem.model_dump().items() if not name.startswith(("ld", "stride_"))}
+    return parse_problem(kept | fields)
+
+
+def _tuned_alone(problem: Problem, seed: int, seconds: float | None = None) -> Kernel:
+    with tempfile.TemporaryDirectory() as folder, running_service(Path(folder, "empty.db")) as client:
+        client.tune(problem, seed=seed, budget={"seconds": seconds} if seconds else None)
+        return client.kernel(problem)
+
+
+def _times_us(kernels: Sequence[Kernel]) -> list[float]:
+    """In turns, once each has been checked against PyTorch."""
+    problem, count = kernels[0].result.problem, operand_sets(kernels[0].result.problem, discover()[0])
+    sets = [[vendor.random_tensor(operand, "cuda") for operand in problem.inputs] for _ in range(count)]
+    for kernel in kernels:
+        if not accuracy.error(problem, sets[0], kernel(*sets[0])) <= accuracy.LIMITS[problem.dtype]:
+            raise RuntimeError(f"{kernel} is wrong")
+    calls = [lambda inputs, kernel=kernel: kernel(*inputs) for kernel in kernels]
+    return interleaved_us(calls, sets, kernels[-1].result.timing.median_us)
+
+
+def _finish(label: str, figure: float, goal: float) -> None:
+    raise typer.Exit(0 if targets.verdict(label, figure, goal) else 1)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,48 @@
+"""How a search starts: from what earlier searches measured, the defaults, and the neighbours' winners."""
+
+from math import inf
+
+from hiptune.kernels.registry import Spaces
+from hiptune.model.device import DeviceInfo
+from hiptune.model.result import Trial
+from hiptune.model.task import Task
+from hiptune.tuner import transfer
+from hiptune.tuner.final import FINALISTS
+from hiptune.tuner.sampler import Pick, ValidSetSampler
+from hiptune.tuner.samplers import SAMPLERS
+
+_GUESSES = 3  # from the nearest neighbour's trials
+_MOST_LEARNED = 160  # earlier trials that a model takes in, the fastest first
+_PASSING_FAULTS = ("timeout", "crashed")  # which a busy or broken machine may have caused
+
+
+def reusable_trials(task: Task, device: DeviceInfo, spaces: Spaces) -> list[Trial]:
+    """The last word on each config under today's template and compiler, the fastest first."""
+    hashes = {template.name: template.sha256 for template in spaces}
+    last = {
+        (trial.template, *sorted(trial.config.items())): trial
+        for trial in task.earlier
+        if trial.template_sha256 == hashes.get(trial.template) and trial.compiler == device.compiler
+    }
+    lasting = (trial for trial in last.values() if trial.outcome not in _PASSING_FAULTS)
+    return sorted(lasting, key=lambda trial: trial.time_us or inf)
+
+
+def opened_sampler(task: Task, device: DeviceInfo, spaces: Spaces, earlier: list[Trial]) -> ValidSetSampler:
+    """The fastest earlier trials run again, since only a binary that was verified just now may win."""
+    options = task.options
+    sampler = SAMPLERS[options.sampler]({template.name: space for template, space in spaces.items()}, options.seed)
+    rerun: list[Pick | None] = []
+    for rank, trial in enumerate(earlier):
+        pick = sampler.find(trial.template, trial.config)
+        if pick and trial.time_us and len(rerun) < FINALISTS:
+            rerun.append(pick)
+        elif pick:
+            sampler.remember(pick, trial.time_us, learn=rank < _MOST_LEARNED)
+
+    known = [(task.incumbent.result.template, task.incumbent.result.config)] if task.incumbent else []
+    for neighbour in task.neighbours[:1]:
+        known += transfer.guesses(task.problem, device, neighbour, _GUESSES)
+    known += [(neighbour.result.template, neighbour.result.config) for neighbour in task.neighbours]
+    sampler.open_with([*rerun, *(sampler.find(*guess) for guess in known), *((t.name, 0) for t in spaces)])
+    return sampler

@@ -1,0 +1,121 @@
+"""The ways of choosing the next config."""
+
+from collections.abc import Mapping
+from itertools import count, islice
+from math import inf
+
+import numpy as np
+import optuna
+
+from hiptune.kernels.space import Space
+from hiptune.model.task import SamplerName
+from hiptune.tuner.sampler import Pick, ValidSetSampler
+from hiptune.tuner.surrogate import Surrogate
+
+_BY_ESTIMATE = 6  # first choices, for which a model would have nothing to go on
+_JITTER = 0.004  # of the logarithm: the seed decides between near ties
+_FAR = 100.0  # more than any difference between logarithms of times
+
+
+class ModelSampler(ValidSetSampler):
+    """Takes the config, of any template, that might be fastest. A template's share thus follows its promise.
+
+    It hopes for one and two standard deviations in turn. Every third choice is the most promising of the best
+    config's closest untried neighbours, because a GPU's optimum is often too narrow for a smooth model.
+    """
+
+    def __init__(self, spaces: Mapping[str, Space], seed: int) -> None:
+        super().__init__(spaces, seed)
+        random = np.random.default_rng(seed)
+        self._models = {name: Surrogate(space) for name, space in spaces.items()}
+        self._jitter = {name: random.normal(0, _JITTER, len(space)) for name, space in spaces.items()}
+        self._turns = count()
+        self._best: Pick | None = None
+        self._best_us = inf
+
+    def _choose(self) -> Pick:
+        turn = next(self._turns)
+        if turn < _BY_ESTIMATE:
+            return self._least({name: np.log(s.estimate_us) + self._jitter[name] for name, s in self._spaces.items()})
+        scores = {name: model.log_us(-1 - turn % 2) + self._jitter[name] for name, model in self._models.items()}
+        if turn % 3 == 0 and turn > 3 * _BY_ESTIMATE and self._best and self._untried[self._best[0]].any():
+            name, index = self._best
+            values = self._spaces[name].values
+            return self._least({name: scores[name] + _FAR * (values != values[index]).sum(axis=1)})
+        return self._least(scores)
+
+    def _started(self, pick: Pick) -> None:
+        self._models[pick[0]].start(pick[1])
+
+    def _finished(self, pick: Pick, time_us: float | None) -> None:
+        self._models[pick[0]].finish(pick[1], time_us)
+        if time_us is not None and time_us < self._best_us:
+            self._best, self._best_us = pick, time_us
+
+
+class TpeSampler(ValidSetSampler):
+    """Optuna's TPE over each parameter's rank. A proposal moves to the closest config that is valid and untried."""
+
+    def __init__(self, spaces: Mapping[str, Space], seed: int) -> None:
+        super().__init__(spaces, seed)
+        self._inner = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=False))
+        self._ranks = {
+            name: np.column_stack([np.unique(column, return_inverse=True)[1] for column in space.values.T])
+            for name, space in spaces.items()
+        }
+        self._ranges = {
+            name: {
+                f"{name}.{key}": optuna.distributions.IntDistribution(0, highest)
+                for key, highest in zip(space.parameters, self._ranks[name].max(axis=0).tolist(), strict=True)
+            }
+            for name, space in spaces.items()
+        }
+        self._templates = optuna.distributions.CategoricalDistribution(list(spaces))
+
+    def _choose(self) -> Pick:
+        proposal = self._inner.ask({"template": self._templates})
+        name = next(it for it in (proposal.params["template"], *self._spaces) if self._untried[it].any())
+        ranges = self._ranges[name]
+        wanted = [proposal.suggest_int(key, 0, ranks.high) for key, ranks in ranges.items()]
+        # The proposal itself is not what gets measured, so TPE must not learn from it.
+        self._inner.tell(proposal, state=optuna.trial.TrialState.FAIL)
+        spans = [max(ranks.high, 1) for ranks in ranges.values()]
+        return self._least({name: (np.abs(self._ranks[name] - wanted) / spans).sum(axis=1)})
+
+    def _finished(self, pick: Pick, time_us: float | None) -> None:
+        name, index = pick
+        if time_us is not None:
+            ranks = dict(zip(self._ranges[name], self._ranks[name][index].tolist(), strict=True))
+            distributions = {"template": self._templates, **self._ranges[name]}
+            self._inner.add_trial(
+                optuna.create_trial(params={"template": name, **ranks}, distributions=distributions, value=time_us)
+            )
+
+
+class RandomSampler(ValidSetSampler):
+    """Optuna's random sampler, over the untried configs of all templates."""
+
+    def __init__(self, spaces: Mapping[str, Space], seed: int) -> None:
+        super().__init__(spaces, seed)
+        self._inner = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+
+    def _choose(self) -> Pick:
+        left = {name: np.flatnonzero(untried) for name, untried in self._untried.items()}
+        place = self._inner.ask().suggest_int("place", 0, sum(map(len, left.values())) - 1)
+        picks = ((name, int(index)) for name, indices in left.items() for index in indices)
+        return next(islice(picks, place, None))
+
+
+class ExhaustiveSampler(ValidSetSampler):
+    """Every config, in the order of the estimates."""
+
+    def _choose(self) -> Pick:
+        return self._least({name: space.estimate_us for name, space in self._spaces.items()})
+
+
+SAMPLERS: dict[SamplerName, type[ValidSetSampler]] = {
+    "model": ModelSampler,
+    "tpe": TpeSampler,
+    "random": RandomSampler,
+    "exhaustive": ExhaustiveSampler,
+}
