@@ -1,6 +1,6 @@
 """Picks the winner: races the finalists and the stored best, then checks the fastest again on random floats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -17,12 +17,27 @@ class Verdict:
     winner: Entry
     samples: list[float]
     is_best: bool  # false if a stored best that may not answer keeps its place
+    raced: Mapping[Entry, list[float]]  # everyone's samples
 
 
-def run_final(sandbox: Sandbox, leaders: Sequence[Entry], incumbent: Entry | None, may_answer: bool) -> Verdict | None:
-    """An entry that fails on the way has that recorded, and the next one takes its place."""
+def run_final(
+    sandbox: Sandbox,
+    leaders: Sequence[Entry],
+    incumbent: Entry | None,
+    may_answer: bool,
+    defaults: Sequence[Entry] = (),
+) -> Verdict | None:
+    """An entry that fails on the way has that recorded, and the next one takes its place.
+
+    The default of the leader's template races too, so that the gain over it is measured under equal conditions.
+    """
     while standing := [entry for entry in leaders if not entry.failure]:
         finalists = [entry for entry in standing[:FINALISTS] if entry.time_us <= _CONTENDER * standing[0].time_us]
+        finalists += [
+            entry
+            for entry in set(defaults).intersection(standing).difference(finalists)
+            if entry.candidate.template is standing[0].candidate.template
+        ]
         rival = incumbent if incumbent and not incumbent.failure else None
         samples = _race(sandbox, [*finalists, *([rival] if rival else [])])
         for entry in sorted(
@@ -30,13 +45,13 @@ def run_final(sandbox: Sandbox, leaders: Sequence[Entry], incumbent: Entry | Non
         ):
             beaten = rival in samples and median(samples[rival]) < REQUIRED_GAIN * median(samples[entry])
             if rival and beaten and may_answer:
-                return Verdict(rival, samples[rival], is_best=True)
+                return Verdict(rival, samples[rival], is_best=True, raced=samples)
             try:
                 sandbox.verify(entry.runnable, integers=False)
             except Failure as failure:
                 entry.failure = failure
             else:
-                return Verdict(entry, samples[entry], is_best=not beaten)
+                return Verdict(entry, samples[entry], is_best=not beaten, raced=samples)
     return None
 
 

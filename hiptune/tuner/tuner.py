@@ -74,7 +74,8 @@ class Tuner:
             search.run(on_progress, cancelled)
             incumbent = self._incumbent_entry(task) if search.leaders else None
             may_answer = incumbent is not None and incumbent.candidate.template in spaces
-            verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer)
+            defaults = [it for it in search.leaders if it.candidate.config == spaces[it.candidate.template].config(0)]
+            verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer, defaults)
             if verdict or cancelled.is_set() or not search.can_go_on:
                 break
         trials = tuple(entry.trial(self._device) for entry in search.entries)
@@ -132,8 +133,9 @@ def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequen
     """The time of the default config of the winner's template, in this search or an earlier one."""
     template = verdict.winner.candidate.template
     default = spaces[template].config(0)
-    if verdict.winner.candidate.config == default:
-        return median(verdict.samples)
+    for entry in (verdict.winner, *verdict.raced):
+        if (entry.candidate.template, entry.candidate.config) == (template, default):
+            return median(verdict.raced[entry])
     tried = (trial for trial in (*trials, *search.earlier) if trial.template == template.name)
     return next((trial.time_us for trial in tried if trial.config == default), None)
 

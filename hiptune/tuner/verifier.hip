@@ -22,7 +22,9 @@ FUNCTION Bits scramble(Bits x) {  // SplitMix64's finalizer
     return x ^ x >> 31;
 }
 
-FUNCTION Bits random_bits(Long seed, Long index) { return scramble(scramble(seed) + (index + 1) * 0x9e3779b97f4a7c15ULL); }
+FUNCTION Bits random_bits(Long seed, Long index) {
+    return scramble(scramble(seed) + (index + 1) * 0x9e3779b97f4a7c15ULL);
+}
 FUNCTION double random_fraction(Long seed, Long index) { return (random_bits(seed, index) >> 11) * 0x1p-53; }
 
 // Between -1 and 1, but never subnormal as an fp16: gfx90a's matrix units take those for zero.
@@ -40,7 +42,8 @@ FUNCTION double random_integer(Long seed, Long index) {
 // A value depends only on its offset, so elements that share an address agree. To keep long sums of half
 // types small, A repeats along a summed axis with A_PERIOD, and B comes back negated after B_PERIOD, save for a
 // FREE_FRACTION of its elements. Terms then cancel in distant pairs, and none is zero.
-template <class T, int AXIS = 0, Long PERIOD = 0, bool NEGATED = false> FUNCTION void fill_with(T tensor, Long seed, bool integers) {
+template <class T, int AXIS = 0, Long PERIOD = 0, bool NEGATED = false>
+FUNCTION void fill_with(T tensor, Long seed, bool integers) {
     FOR_EACH(element, T::COUNT) {
         const Long offset = T::offset(element);
         Long laps = 0;
@@ -85,10 +88,12 @@ VERIFIER expect(Raw* a, Raw* b, Raw* bias, Raw* addend, Raw* low, Raw* high, Lon
     FOR_EACH(run, count) {
         const Long element = (first + run) * stride + random_bits(0, first + run) % stride;
         const Sum sum = reference<Out>(A{a}, B{b}, element), added = additions(bias, addend, element);
-        const double size = sqrt(sum.squares), least = same_bits<double>(floor), value = ALPHA * sum.value + added.value;
+        const double size = sqrt(sum.squares), least = same_bits<double>(floor);
+        const double value = ALPHA * sum.value + added.value;
         double error = fabs(ALPHA) * same_bits<double>(tolerance) * (size > least ? size : least);
         if (!EXACT_EPILOGUE || (tolerance && (ALPHA != 1 || added.squares > 0)))
-            error += 4 * ROUNDOFF * (fabs(ALPHA * sum.value) + 2 * sqrt(added.squares)) + UNDERFLOW * (1 + fabs(sum.value));
+            error +=
+                4 * ROUNDOFF * (fabs(ALPHA * sum.value) + 2 * sqrt(added.squares)) + UNDERFLOW * (1 + fabs(sum.value));
         if (ACTIVATION > 2) error = 1.2 * error + 8 * ROUNDOFF * fabs(value);  // no slope is steeper than 1.13
         low[Out::offset(element)] = Format::encode(activated(value) - error);
         high[Out::offset(element)] = Format::encode(activated(value) + error);
@@ -143,7 +148,8 @@ template <class From, class To, int AXIS, class Visit> FUNCTION void project(Lon
 VERIFIER project_b(Raw* b, Bits* projected) {
     FOR_EACH(element, PROJECTS ? ProjectedB::COUNT : 0) {
         double sum = 0;
-        project<B, ProjectedB, B_LINEAR_AXIS>(element, [&](Long source, double weight) { sum += weight * B{b}.element(source); });
+        project<B, ProjectedB, B_LINEAR_AXIS>(
+            element, [&](Long source, double weight) { sum += weight * B{b}.element(source); });
         projected[ProjectedB::offset(element)] = Fp64::encode(sum);
     }
 }

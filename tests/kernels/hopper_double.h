@@ -70,7 +70,8 @@ void meet(int scope, int name, unsigned count) {
 
 unsigned char* at(unsigned address, unsigned size) {
     auto& memory = shared.at(address / RANK_STEP);
-    if (address % RANK_STEP + size > memory.size() || !running[address / RANK_STEP]) fail("an access outside shared memory");
+    if (address % RANK_STEP + size > memory.size() || !running[address / RANK_STEP])
+        fail("an access outside shared memory");
     return memory.data() + address % RANK_STEP;
 }
 
@@ -93,7 +94,8 @@ struct Map {
 };
 
 // Calls visit(address in shared memory, element or null) for each element of a box.
-template <class Visit> void each_element(const Map& map, int rank, bool im2col, const int* corner, unsigned first, Visit visit) {
+template <class Visit>
+void each_element(const Map& map, int rank, bool im2col, const int* corner, unsigned first, Visit visit) {
     if (first % 128) fail("a misaligned box");
     int place[5], line_bytes = map.box[0] * map.size;
     std::memcpy(place, corner, sizeof place);
@@ -128,7 +130,8 @@ void run_cluster(const Work& kernel, unsigned first_block, const Dim3& block, un
     for (unsigned i = 0; i < threads.size(); ++i) {
         Thread& thread = threads[i];
         thread.rank = i / block_threads, thread.number = i % block_threads;
-        thread.index = {thread.number % block.x, thread.number / block.x, 0}, thread.block = {first_block + thread.rank, 0, 0};
+        thread.index = {thread.number % block.x, thread.number / block.x, 0},
+        thread.block = {first_block + thread.rank, 0, 0};
         getcontext(&thread.context);
         thread.context.uc_stack = {&stacks[i * STACK], 0, STACK}, thread.context.uc_link = &scheduler;
         makecontext(&thread.context, +[] { (*body)(), self->done = true, --running[self->rank]; }, 0);
@@ -141,10 +144,12 @@ void run_cluster(const Work& kernel, unsigned first_block, const Dim3& block, un
         }
     }
     for (const Thread& thread : threads)
-        if (!fault && (!thread.done || !thread.stores.empty())) fault = "a deadlock, or a store that outlives its block";
+        if (!fault && (!thread.done || !thread.stores.empty()))
+            fault = "a deadlock, or a store that outlives its block";
 }
 
-template <class... Parameters, size_t... I> void call(void (*kernel)(Parameters...), void** args, std::index_sequence<I...>) {
+template <class... Parameters, size_t... I>
+void call(void (*kernel)(Parameters...), void** args, std::index_sequence<I...>) {
     const auto read = [&](auto value, size_t i) { return std::memcpy(&value, args[i], sizeof value), value; };
     kernel(read(Parameters{}, I)...);
 }
@@ -153,7 +158,8 @@ template <class... Parameters, size_t... I> void call(void (*kernel)(Parameters.
 template <class... Parameters> const char* launch(void (*kernel)(Parameters...), void** args, const unsigned* sizes) {
     gridDim = {sizes[0], 1, 1}, block_threads = sizes[1] * sizes[2], cluster_blocks = sizes[3];
     const Work body = [&] { call(kernel, args, std::index_sequence_for<Parameters...>{}); };
-    for (unsigned block = 0; block < sizes[0] && !fault; block += cluster_blocks) run_cluster(body, block, {sizes[1], sizes[2], 1}, sizes[4]);
+    for (unsigned block = 0; block < sizes[0] && !fault; block += cluster_blocks)
+        run_cluster(body, block, {sizes[1], sizes[2], 1}, sizes[4]);
     return fault;
 }
 
@@ -162,7 +168,9 @@ template <class... Parameters> const char* launch(void (*kernel)(Parameters...),
 namespace hiptune_cpu {
 constexpr int WARP_SIZE = 32;
 unsigned char* dynamic_shared() { return gpu::shared[gpu::self->rank].data(); }
-void warp_gather(const void*, void*, int) { gpu::meet(gpu::self->rank, 2 + gpu::self->number / 32, 32); }  // only as a barrier
+void warp_gather(const void*, void*, int) {
+    gpu::meet(gpu::self->rank, 2 + gpu::self->number / 32, 32);
+}  // only as a barrier
 void copy_async(void*, const void*, int, bool);
 void commit_async();
 void wait_async(int);
@@ -175,8 +183,12 @@ void __syncthreads() { gpu::meet(gpu::self->rank, 0, gpu::block_threads); }
 template <class Element, int N> struct Vector;
 unsigned char* aligned_shared_memory() { return hiptune_cpu::dynamic_shared(); }
 unsigned in_block(unsigned rank, unsigned address) { return rank * gpu::RANK_STEP + address % gpu::RANK_STEP; }
-unsigned shared_address(const void* pointer) { return in_block(gpu::self->rank, (const unsigned char*)pointer - aligned_shared_memory()); }
-template <int N = 4> Vector<float, N> load_from_cluster(unsigned address) { return *(Vector<float, N>*)gpu::at(address, 16); }
+unsigned shared_address(const void* pointer) {
+    return in_block(gpu::self->rank, (const unsigned char*)pointer - aligned_shared_memory());
+}
+template <int N = 4> Vector<float, N> load_from_cluster(unsigned address) {
+    return *(Vector<float, N>*)gpu::at(address, 16);
+}
 void sync_cluster() { gpu::meet(-1, 0, gpu::cluster_blocks * gpu::block_threads); }
 void start_cluster() { sync_cluster(); }
 template <int COUNT> void sync_threads_of_role() { gpu::meet(gpu::self->rank, 1, COUNT); }
@@ -193,7 +205,9 @@ struct Barrier {
     void arrive() const { gpu::count(address, 1, 0); }
     void arrive_in_block(unsigned rank) const { gpu::count(in_block(rank, address), 1, 0); }
     void arrive_and_announce(int bytes) const { gpu::count(address, 1, bytes); }
-    void wait(int parity) const { gpu::wait_until([&phase = gpu::phases.at(address), parity] { return phase.parity != parity; }); }
+    void wait(int parity) const {
+        gpu::wait_until([&phase = gpu::phases.at(address), parity] { return phase.parity != parity; });
+    }
 };
 
 template <int RANK, bool IM2COL, bool TO_PAIR, class Map, class Corner>
@@ -234,10 +248,13 @@ template <int LEFT> void wait_for_wgmma() {
 }
 
 template <class In> In described_element(unsigned long long tile, bool transposed, unsigned row, unsigned k) {
-    const unsigned line_bytes = 256 >> (tile >> 62), leading = (tile >> 16 & 0x3fff) * 16, stride = (tile >> 32 & 0x3fff) * 16;
+    const unsigned line_bytes = 256 >> (tile >> 62), leading = (tile >> 16 & 0x3fff) * 16;
+    const unsigned stride = (tile >> 32 & 0x3fff) * 16;
     const unsigned line = transposed ? k : row, across = (transposed ? row : k) * sizeof(In);
-    const unsigned offset = line / 8 * stride + line % 8 * line_bytes + across / line_bytes * leading + across % line_bytes;
-    return *(In*)gpu::at(in_block(gpu::self->rank, gpu::swizzled((tile & 0x3fff) * 16 + offset, line_bytes)), sizeof(In));
+    const unsigned offset =
+        line / 8 * stride + line % 8 * line_bytes + across / line_bytes * leading + across % line_bytes;
+    return *(In*)gpu::at(in_block(gpu::self->rank, gpu::swizzled((tile & 0x3fff) * 16 + offset, line_bytes)),
+                         sizeof(In));
 }
 
 extern const bool transposed_a, transposed_b;
@@ -247,9 +264,11 @@ template <class In, class Sums> void wgmma(unsigned long long a, unsigned long l
     gpu::self->products.back().push_back([a, b, &sums, thread = threadIdx.x % 128] {
         for (unsigned k = 0; k < 32 / sizeof(In); ++k) {
             for (unsigned half = 0; half < 2; ++half) {
-                const float left = as_float(described_element<In>(a, transposed_a, thread / 32 * 16 + half * 8 + thread % 32 / 4, k));
+                const float left =
+                    as_float(described_element<In>(a, transposed_a, thread / 32 * 16 + half * 8 + thread % 32 / 4, k));
                 for (unsigned e = 0; e < sizeof sums / 8; ++e)
-                    sums[e / 2].at[2 * half + e % 2] += left * as_float(described_element<In>(b, transposed_b, e / 2 * 8 + thread % 4 * 2 + e % 2, k));
+                    sums[e / 2].at[2 * half + e % 2] +=
+                        left * as_float(described_element<In>(b, transposed_b, e / 2 * 8 + thread % 4 * 2 + e % 2, k));
             }
         }
     });

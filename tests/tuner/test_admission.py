@@ -10,7 +10,7 @@ from hiptune.devices.backends import discover
 from hiptune.devices.targets import describe
 from hiptune.model.errors import HiptuneError
 from hiptune.model.ops import parse_problem
-from hiptune.model.task import Budget, Options
+from hiptune.model.task import DEFAULT_SECONDS, Budget, Options
 from hiptune.tuner.admission import admit, memory_needed
 from tests.problems import listed
 
@@ -91,7 +91,7 @@ def test_a_problem_too_slow_for_the_cpu_is_refused_with_a_budget_that_would_do(c
     error = refusal(SLOW[case], cpu())
     assert (error.code, error.field) == ("too_large", "budget.seconds")
     needed, allowed = map(int, re.findall(r"([0-9]+) s\b", error.detail))
-    assert allowed == 10
+    assert allowed == DEFAULT_SECONDS
     assert refusal(SLOW[case], cpu(), seconds=needed - 1).field == "budget.seconds"
     assert refusal(SLOW[case], cpu(), seconds=needed) is None
     assert refusal(SLOW[case], cpu(64)) is None

@@ -2,10 +2,11 @@
 
 import numpy as np
 import optuna
+import pytest
 
 from hiptune.kernels.space import Table
 from hiptune.tuner import surrogate
-from hiptune.tuner.sampler import ValidSetSampler
+from hiptune.tuner.samplers import SAMPLERS
 
 SIZES = [1, 2, 4, 8, 16, 32, 64]
 
@@ -14,8 +15,9 @@ def space_of(table):
     return table.ranked([name for name in "abcd" if hasattr(table, name)], np.full(len(table), 100.0))
 
 
-def search(spaces, time_us, trials, seed=0, first=()):
-    sampler = ValidSetSampler(spaces, seed, first)
+def search(spaces, time_us, trials, seed=0, first=(), name="model"):
+    sampler = SAMPLERS[name](spaces, seed)
+    sampler.open_with(sampler.find(*known) for known in first)
     study, tried = optuna.create_study(sampler=sampler), []
     while len(tried) < trials and not sampler.exhausted:
         trial = study.ask()
@@ -30,12 +32,29 @@ def bowl(name, config):
     return 50 * (1 + 0.05 * sum(np.log2(config[key] / lowest[key]) ** 2 for key in config))
 
 
-def test_it_visits_every_valid_config_once_despite_failures_and_a_full_model(monkeypatch):
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_each_visits_every_valid_config_once_despite_failures_and_a_full_model(monkeypatch, name):
     monkeypatch.setattr(surrogate, "_CAPACITY", 12)
     table = Table().vary(a=SIZES, b=SIZES)
-    space = space_of(table.keep(table.a * table.b <= 64))
-    tried = search({"t": space}, lambda name, config: None if config["a"] == 4 else bowl(name, config), 1000)
-    assert sorted(space.find(config) for _, config in tried) == list(range(28))
+    spaces = {"t": space_of(table.keep(table.a * table.b <= 64)), "u": space_of(Table().vary(a=[1, 8]))}
+    tried = search(spaces, lambda _, config: None if config["a"] == 4 else bowl(name, config), 1000, name=name)
+    found = sorted((template, spaces[template].find(config)) for template, config in tried)
+    assert found == [*(("t", index) for index in range(28)), ("u", 0), ("u", 1)]
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_batch_holds_no_config_twice(name):
+    sampler = SAMPLERS[name]({"t": space_of(Table().vary(a=SIZES, b=SIZES))}, 0)
+    study = optuna.create_study(sampler=sampler)
+    assert len({tuple(sampler.suggest(study.ask())[1].values()) for _ in range(30)}) == 30
+
+
+def test_tpe_learns_where_random_search_does_not():
+    spaces = {"t": space_of(Table().vary(a=SIZES, b=SIZES, c=SIZES, d=SIZES))}
+    tpe, random = (
+        np.mean([bowl(*it) for it in search(spaces, bowl, 60, name=name)[30:]]) for name in ("tpe", "random")
+    )
+    assert tpe < 0.8 * random
 
 
 def test_it_finds_the_bottom_of_a_bowl_in_a_fortieth_of_the_space():
@@ -53,5 +72,6 @@ def test_a_seed_repeats_and_known_configs_come_first():
     spaces = {"t": space_of(Table().vary(a=SIZES, b=SIZES))}
     first = [("t", {"a": 16, "b": 4}), ("t", {"a": 3, "b": 3}), ("gone", {"a": 1, "b": 1})]
     tried = search(spaces, bowl, 12, 1, first)
-    assert tried[:2] == [("t", {"a": 1, "b": 1}), first[0]]
+    assert tried[0] == first[0]
+    assert first[1] not in tried
     assert tried == search(spaces, bowl, 12, 1, first) != search(spaces, bowl, 12, 2, first)

@@ -6,7 +6,8 @@ import pytest
 
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
-from hiptune.model.task import Budget, Options, Task
+from hiptune.model.task import Budget, Neighbour, Options, Task
+from hiptune.tuner import search
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.final import run_final
 from hiptune.tuner.sandbox import Failure
@@ -51,6 +52,46 @@ def test_the_answer_comes_from_the_templates_asked_for_and_a_stale_best_gives_wa
     assert tuner.tune(task(stored, ["winograd"], trials=1)).answer.result.template == "winograd"
     stale = stored.model_copy(update={"result": stored.result.model_copy(update={"stale": True})})
     assert tuner.tune(task(stale, ["explicit_gemm"], trials=1)).promote
+
+
+def configs(trials):
+    return [(trial.template, *trial.config.values()) for trial in trials]
+
+
+def test_a_repeated_search_goes_on_from_its_stored_trials(tuner):
+    heard = []
+    first = tuner.tune(task(trials=8), on_trial=heard.append).trials
+    assert configs(heard) == configs(first)
+    again = tuner.tune(task(trials=8).model_copy(update={"earlier": first}))
+    fastest = sorted(first, key=lambda trial: trial.time_us)[:4]
+    assert set(configs(again.trials)) & set(configs(first)) == set(configs(fastest))
+    assert again.answer.result.timing.default_us
+
+
+@pytest.mark.parametrize("change", [{"compiler": "an older one"}, {"template_sha256": "0"}, {"outcome": "timeout"}, {}])
+def test_a_stored_failure_counts_only_under_the_same_template_and_compiler(tuner, change):
+    request = task(templates=["direct_conv"], trials=1)
+    (default,) = tuner.tune(request).trials
+    failed = default.model_copy(update={"outcome": "wrong_result", "time_us": None} | change)
+    (tried,) = tuner.tune(request.model_copy(update={"earlier": (failed,)})).trials
+    assert (tried.config == default.config) == bool(change)
+
+
+def test_a_search_opens_with_the_stored_best_even_if_stale_and_with_its_neighbours_winner(tuner, device):
+    stored = tuner.tune(task(templates=["direct_conv"], trials=1)).answer
+    (space,) = registry.spaces(CONV, device, ["direct_conv"]).values()
+    old, nearby = (stored.result.model_copy(update={"config": space.config(i), "stale": True}) for i in (-1, -2))
+    request = task(stored.model_copy(update={"result": old}), ["direct_conv"], trials=1)
+    assert tuner.tune(request).trials[0].config == old.config
+    request = task(templates=["direct_conv"], trials=4).model_copy(update={"neighbours": (Neighbour(result=nearby),)})
+    assert nearby.config in [trial.config for trial in tuner.tune(request).trials]
+
+
+def test_only_the_default_budget_ends_when_gains_do(tuner, monkeypatch):
+    monkeypatch.setattr(search, "_PATIENCE", 2)
+    monkeypatch.setattr(search, "_GAIN", 1e9)
+    assert len(tuner.tune(task(templates=["direct_conv"])).trials) == 3
+    assert len(tuner.tune(task(templates=["direct_conv"], trials=5)).trials) == 5
 
 
 def test_selftest_covers_every_template(device):

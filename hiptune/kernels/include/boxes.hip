@@ -33,9 +33,12 @@ template <int RANK, bool IM2COL, int HEIGHT_, int WIDTH_, class Batch, class Lin
         return corner;
     }
 
-    template <bool TO_PAIR> static DEVICE void load(const TensorMap& map, const Corner& corner, unsigned to, Barrier full) {
+    template <bool TO_PAIR>
+    static DEVICE void load(const TensorMap& map, const Corner& corner, unsigned to, Barrier full) {
         load_box<RANK, IM2COL, TO_PAIR>(map, corner, to, full.address);
     }
 
-    static DEVICE void store(const TensorMap& map, const Corner& corner, unsigned from) { store_box<RANK>(map, corner, from); }
+    static DEVICE void store(const TensorMap& map, const Corner& corner, unsigned from) {
+        store_box<RANK>(map, corner, from);
+    }
 };

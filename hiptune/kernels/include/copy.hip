@@ -23,7 +23,8 @@ template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES 
                 const Unsigned row = first_row + share.row(i), column = first_column + share.column(j);
                 const Place place = Side::matrix(batch) + Side::Rows::at(row) + Side::Columns::at(column);
                 const bool inside = (row < Unsigned(Side::Rows::EXTENT)) & (column < Unsigned(Side::Columns::EXTENT));
-                if (share.has(i, j)) visit(i, j, share.row(i), share.column(j), place.offset, inside & Side::holds(place));
+                if (share.has(i, j))
+                    visit(i, j, share.row(i), share.column(j), place.offset, inside & Side::holds(place));
             }
         }
     }
@@ -33,7 +34,8 @@ template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES 
 template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0> struct TileCopy {
     using From = typename C::From;
     using To = typename C::To;
-    static constexpr Unsigned ROW_TILES = ceil_div(To::Rows::EXTENT, ROWS), COLUMN_TILES = ceil_div(To::Columns::EXTENT, COLUMNS);
+    static constexpr Unsigned ROW_TILES = ceil_div(To::Rows::EXTENT, ROWS);
+    static constexpr Unsigned COLUMN_TILES = ceil_div(To::Columns::EXTENT, COLUMNS);
     static constexpr long long BLOCKS = To::Batch::EXTENT * ROW_TILES * COLUMN_TILES;
 
     template <class Side> static CONSTANT int vector() {
@@ -61,14 +63,16 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
     }
 
     // Turns the tile in shared memory, where an odd pitch keeps both directions off each other's banks.
-    static DEVICE void transposed(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const T* from, T* to) {
+    static DEVICE void transposed(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const T* from,
+                                  T* to) {
         constexpr int PITCH = COLUMNS | 1, IN = vector<From>(), OUT = vector<To>();
         T* const table = shared_memory<T>();
         TileWalk<From, ROWS, COLUMNS, THREADS, IN>::each(
             thread, batch, row, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
                 const Vector<T, IN> values = load<IN, true>(from + offset, valid);
 #pragma unroll
-                for (int e = 0; e < IN; ++e) table[r * PITCH + c + e * (From::ALONG_COLUMNS ? 1 : PITCH)] = values.at[e];
+                for (int e = 0; e < IN; ++e)
+                    table[r * PITCH + c + e * (From::ALONG_COLUMNS ? 1 : PITCH)] = values.at[e];
             });
         __syncthreads();
         TileWalk<To, ROWS, COLUMNS, THREADS, OUT, LANES>::each(

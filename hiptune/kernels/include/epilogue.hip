@@ -26,7 +26,8 @@ struct Output {
     DEVICE Output moved(Index offset) const { return {bias, pinned(addend + offset), pinned(out + offset)}; }
 
     // Finishes N sums that lie side by side at `offset`. Their channels are CHANNEL_STEP (0 or 1) apart.
-    template <int CHANNEL_STEP, int N> DEVICE void finish(Index offset, Index channel, const Vector<Acc, N>& sums) const {
+    template <int CHANNEL_STEP, int N>
+    DEVICE void finish(Index offset, Index channel, const Vector<Acc, N>& sums) const {
         store(out + offset, finished<CHANNEL_STEP>(offset, channel, sums, true));
     }
 

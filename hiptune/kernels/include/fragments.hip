@@ -16,7 +16,8 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
             for (int e = 0; e < I::D_SLOTS; e += RUN) {
                 const Cell cell = I::d_cell(lane, e);
                 const unsigned column = f * I::N + cell.column;
-                store(table + (TRANSPOSED ? column * PITCH + cell.row : cell.row * PITCH + column), gather<RUN>(sums[f].at + e));
+                store(table + (TRANSPOSED ? column * PITCH + cell.row : cell.row * PITCH + column),
+                      gather<RUN>(sums[f].at + e));
             }
         }
     }
@@ -34,18 +35,20 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
         for (int i = 0; i < Share::ROW_PASSES; ++i) {
 #pragma unroll
             for (int j = 0; j < Share::COLUMN_PASSES; ++j)
-                if (share.has(i, j)) put(share.row(i), share.column(j), load<VECTOR>(table + share.row(i) * PITCH + share.column(j)));
+                if (share.has(i, j))
+                    put(share.row(i), share.column(j), load<VECTOR>(table + share.row(i) * PITCH + share.column(j)));
         }
     }
 };
 
 // Sends a row of COUNT fragments to a sink, WRITTEN at a time. (m, n) is its first element.
 template <class I, int WRITTEN, int COUNT, class Sink>
-DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const typename I::D (&sums)[COUNT], Acc* table, unsigned lane) {
+DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const typename I::D (&sums)[COUNT], Acc* table,
+                            unsigned lane) {
 #pragma unroll
     for (int f = 0; f < COUNT; f += WRITTEN) {
-        FragmentTable<I, WRITTEN>::template write<Sink::VECTOR>(table, sums + f, lane, [&](unsigned row, unsigned column, auto values) {
-            sink.put(m + row, n + f * I::N + column, values);
-        });
+        FragmentTable<I, WRITTEN>::template write<Sink::VECTOR>(
+            table, sums + f, lane,
+            [&](unsigned row, unsigned column, auto values) { sink.put(m + row, n + f * I::N + column, values); });
     }
 }

@@ -25,7 +25,8 @@ template <class In_, int M_, int N_, int K_, int LANES_, int COPIES_ = 1> struct
 };
 
 #if HIPTUNE_CPU
-template <class I> DEVICE void emulate(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) {
+template <class I>
+DEVICE void emulate(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) {
     static_assert(I::LANES == hiptune_cpu::WARP_SIZE);
     struct { Vector<typename I::In, I::A_ROWS * I::RUN> a; Vector<typename I::In, I::RUN> b; } mine, all[I::LANES];
     __builtin_memcpy(&mine.a, &a, sizeof a);
@@ -34,19 +35,25 @@ template <class I> DEVICE void emulate(const typename I::A& a, const typename I:
     constexpr unsigned PER_COPY = I::LANES / I::COPIES;
     typename I::In left[I::M][I::K], right[I::K][I::N];
     for (unsigned other = lane - lane % PER_COPY; other < lane - lane % PER_COPY + PER_COPY; ++other) {
-        for (int e = 0; e < I::A_ROWS * I::RUN; ++e) left[I::a_cell(other, e).row][I::a_cell(other, e).column] = all[other].a.at[e];
-        for (int e = 0; e < I::RUN; ++e) right[I::b_cell(other, e).row][I::b_cell(other, e).column] = all[other].b.at[e];
+        for (int e = 0; e < I::A_ROWS * I::RUN; ++e)
+            left[I::a_cell(other, e).row][I::a_cell(other, e).column] = all[other].a.at[e];
+        for (int e = 0; e < I::RUN; ++e)
+            right[I::b_cell(other, e).row][I::b_cell(other, e).column] = all[other].b.at[e];
     }
     for (int e = 0; e < I::D_SLOTS; ++e) {
         const Cell cell = I::d_cell(lane, e);
         for (int k = 0; k < I::K; ++k) d.at[e] += widen(left[cell.row][k]) * widen(right[k][cell.column]);
     }
 }
-#define MULTIPLY(I, ...) \
-    static void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) { emulate<I>(a, b, d, lane); }
+#define MULTIPLY(I, ...)                                                                                    \
+    static void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) { \
+        emulate<I>(a, b, d, lane);                                                                          \
+    }
 #else
-#define MULTIPLY(I, ...) \
-    static DEVICE void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned) { __VA_ARGS__(a, b, d); }
+#define MULTIPLY(I, ...)                                                                                      \
+    static DEVICE void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned) { \
+        __VA_ARGS__(a, b, d);                                                                                 \
+    }
 #endif
 
 // To the nearest value with 10 bits of fraction. The instructions themselves would cut the rest off.

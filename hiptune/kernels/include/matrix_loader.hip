@@ -78,15 +78,18 @@ template <class I, class Source, int ROWS, int THREADS> struct MatrixLoader {
 
     // Reads one step's fragments of A or B, for the COUNT instructions whose rows follow `first_row`.
     template <class Fragment, int COUNT>
-    static DEVICE void read(const T* tile, unsigned first_row, int step, unsigned lane, Fragment (&to)[COUNT][INSTRUCTIONS]) {
+    static DEVICE void read(const T* tile, unsigned first_row, int step, unsigned lane,
+                            Fragment (&to)[COUNT][INSTRUCTIONS]) {
         constexpr int LANE_ROWS = sizeof(Fragment) / sizeof(typename I::B);
         if constexpr (!I::NVIDIA) read_runs(tile, first_row, step * STEP, lane, to);
-        else if constexpr (sizeof(T) == 2 || (sizeof(T) == 4 && K_MAJOR)) read_matrices<LANE_ROWS>(tile, first_row, step * STEP, lane, to);
+        else if constexpr (sizeof(T) == 2 || (sizeof(T) == 4 && K_MAJOR))
+            read_matrices<LANE_ROWS>(tile, first_row, step * STEP, lane, to);
         else read_cells<LANE_ROWS>(tile, first_row, step * STEP, lane, to);
     }
 
     template <class Fragment, int COUNT>
-    static DEVICE void read_runs(const T* tile, unsigned first_row, int k, unsigned lane, Fragment (&to)[COUNT][INSTRUCTIONS]) {
+    static DEVICE void read_runs(const T* tile, unsigned first_row, int k, unsigned lane,
+                                 Fragment (&to)[COUNT][INSTRUCTIONS]) {
         constexpr int LENGTH = INSTRUCTIONS * I::RUN;
 #pragma unroll
         for (int f = 0; f < COUNT; ++f) {
@@ -103,10 +106,12 @@ template <class I, class Source, int ROWS, int THREADS> struct MatrixLoader {
 
     // One ldmatrix covers 16 rows by two chunks of k. A's words go down first, and B's along first.
     template <int LANE_ROWS, class Fragment, int COUNT>
-    static DEVICE void read_matrices(const T* tile, unsigned first_row, int k, unsigned lane, Fragment (&to)[COUNT][1]) {
+    static DEVICE void read_matrices(const T* tile, unsigned first_row, int k, unsigned lane,
+                                     Fragment (&to)[COUNT][1]) {
         const unsigned low = lane / 8 % 2, high = lane / 16, line = lane % 8;
         const unsigned row = 8 * (LANE_ROWS == 2 ? low : high), column = k + CHUNK * (LANE_ROWS == 2 ? high : low);
-        const T* const start = tile + (K_MAJOR ? offset(row + line, column) + first_row * TILE_K : offset(first_row + row, column + line));
+        const T* const start =
+            tile + (K_MAJOR ? offset(row + line, column) + first_row * TILE_K : offset(first_row + row, column + line));
         constexpr int PER_FRAGMENT = 2 * LANE_ROWS, TOTAL = COUNT * PER_FRAGMENT;
         for_each_index<ceil_div(TOTAL, 4)>([&](auto index) {
             constexpr int FIRST = 4 * decltype(index)::VALUE, N = smaller(4, TOTAL - FIRST);

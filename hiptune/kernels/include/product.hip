@@ -60,7 +60,8 @@ template <class P, int TILE_M, int TILE_N> struct ResultSink {
     }
 
     // What is to be stored at (m, n). Nothing is read unless `valid`.
-    template <int N> DEVICE Vector<T, N> finished(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, bool valid) const {
+    template <int N>
+    DEVICE Vector<T, N> finished(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, bool valid) const {
         if constexpr (SAME<Bias, void>) {
             return narrow<T>(sums);
         } else {

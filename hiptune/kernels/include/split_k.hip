@@ -26,7 +26,8 @@ template <class P> struct SplitReduction {
             __syncthreads();
             if (layer > 0) return;
 #pragma unroll
-            for (int other = 1; other < REDUCE_LAYERS; ++other) total += load<VECTOR>(column + other * REDUCE_LANES * VECTOR);
+            for (int other = 1; other < REDUCE_LAYERS; ++other)
+                total += load<VECTOR>(column + other * REDUCE_LANES * VECTOR);
         }
         if (index < VECTORS) Sink{output, row / Unsigned(P::M)}.put(row % Unsigned(P::M), n, total);
     }

@@ -41,7 +41,8 @@ template <class Source, int ROWS, int THREADS, int WIDEST_VECTOR> struct TileRea
             const bool in_depth = on_axis<Depth, TILE_K>(first_k + base + step);
 #pragma unroll
             for (int i = 0; i < Share::ROW_PASSES; ++i)
-                visit(i, j, starts[i] + moving.offset + fixed.offset, in_depth & Source::holds(rows[i] + moving + fixed));
+                visit(i, j, starts[i] + moving.offset + fixed.offset,
+                      in_depth & Source::holds(rows[i] + moving + fixed));
         }
     }
 };

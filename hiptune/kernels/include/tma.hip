@@ -48,5 +48,7 @@ template <int RANK> DEVICE void store_box(const TensorMap& map, const Corner& co
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // Waits until at most LEFT of this thread's stores still need their shared memory.
-template <int LEFT> DEVICE void wait_for_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(LEFT) : "memory"); }
+template <int LEFT> DEVICE void wait_for_stores() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(LEFT) : "memory");
+}
 #endif

@@ -33,13 +33,16 @@
 
 template <class In, class Sums> DEVICE void wgmma(unsigned long long a, unsigned long long b, Sums& sums) {
     if constexpr (SAME<In, Half>) EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.f16.f16", TRANSPOSE_A, TRANSPOSE_B);
-    else if constexpr (SAME<In, BFloat16>) EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.bf16.bf16", TRANSPOSE_A, TRANSPOSE_B);
+    else if constexpr (SAME<In, BFloat16>)
+        EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.bf16.bf16", TRANSPOSE_A, TRANSPOSE_B);
     else EXPANDED(WGMMA_OF_WIDTH, WGMMA_N, "k8.f32.tf32.tf32", ";");
 }
 
 DEVICE void begin_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void end_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int LEFT> DEVICE void wait_for_wgmma() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory"); }
+template <int LEFT> DEVICE void wait_for_wgmma() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory");
+}
 
 // The compiler does not know that the sums change until the wait. This keeps their uses on the right side of it.
 template <int ROWS, int COLUMNS> DEVICE void hold(Vector<float, 4> (&sums)[ROWS][COLUMNS]) {
@@ -54,6 +57,7 @@ template <int ROWS, int COLUMNS> DEVICE void hold(Vector<float, 4> (&sums)[ROWS]
 // Describes swizzled lines of LINE_BYTES at an address. Where the lines run along the rows, the next rows are
 // STRIP_BYTES further on.
 template <int LINE_BYTES, int STRIP_BYTES> DEVICE unsigned long long describe_tile(unsigned address) {
-    constexpr unsigned long long SWIZZLE = LINE_BYTES == 128 ? 1 : LINE_BYTES == 64 ? 2 : 3, EIGHT_LINES = 8 * LINE_BYTES;
+    constexpr unsigned long long SWIZZLE = LINE_BYTES == 128 ? 1 : LINE_BYTES == 64 ? 2 : 3;
+    constexpr unsigned long long EIGHT_LINES = 8 * LINE_BYTES;
     return SWIZZLE << 62 | EIGHT_LINES / 16 << 32 | ((address & 0x3ffff) / 16 | STRIP_BYTES / 16 << 16);
 }

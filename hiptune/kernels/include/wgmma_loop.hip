@@ -15,15 +15,19 @@ constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
 // One operand's part of a stage: strips of lines, each as wide as a box. A shared strip comes in two boxes.
 template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> struct Panel {
     static constexpr int LINES = Box::HEIGHT * (SHARED ? 2 : 1), STRIPS = (K_MAJOR ? TILE_K : ROWS) / Box::WIDTH;
-    static constexpr int STRIP_BYTES = LINES * Box::LINE_BYTES, BYTES = STRIPS * STRIP_BYTES, SIZE = round_up(BYTES, 1024);
+    static constexpr int STRIP_BYTES = LINES * Box::LINE_BYTES, BYTES = STRIPS * STRIP_BYTES;
+    static constexpr int SIZE = round_up(BYTES, 1024);
 
-    static DEVICE void load(const TensorMap& map, Unsigned batch, Unsigned row, Unsigned k, unsigned rank, unsigned to, Barrier full) {
+    static DEVICE void load(const TensorMap& map, Unsigned batch, Unsigned row, Unsigned k, unsigned rank, unsigned to,
+                            Barrier full) {
         const unsigned line = SHARED ? rank * Box::HEIGHT : 0;
 #pragma unroll
         for (int strip = 0; strip < STRIPS; ++strip) {
             // Rows past the end are never stored. Any others may stand in, which keeps a tap's offsets in range.
-            const Unsigned first = row + (K_MAJOR ? line : strip * Box::WIDTH), safe = first < Unsigned(EXTENT) ? first : 0;
-            const Corner corner = K_MAJOR ? Box::corner(batch, safe, k + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
+            const Unsigned first = row + (K_MAJOR ? line : strip * Box::WIDTH);
+            const Unsigned safe = first < Unsigned(EXTENT) ? first : 0;
+            const Corner corner =
+                K_MAJOR ? Box::corner(batch, safe, k + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
             Box::template load<SHARED>(map, corner, to + strip * STRIP_BYTES + line * Box::LINE_BYTES, full);
         }
     }
@@ -58,10 +62,12 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct
     using Writer = SlabWriter<BoxesC>;
     using Summer = ClusterSum<smaller(TILE_M, round_up(P::M, 16)), CONSUMERS * WARPGROUP>;
 
-    static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(T), STAGE_BYTES = PanelA::SIZE + PanelB::SIZE;
+    static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(T);
+    static constexpr int STAGE_BYTES = PanelA::SIZE + PanelB::SIZE;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
     static constexpr int RING_BYTES = STAGES * STAGE_BYTES;
-    static_assert(Turn::BARRIERS >= (CLUSTER_K > 1 ? larger(RING_BYTES, Summer::BYTES) : RING_BYTES + 4 * CONSUMERS * Writer::BYTES));
+    static_assert(Turn::BARRIERS >=
+                  (CLUSTER_K > 1 ? larger(RING_BYTES, Summer::BYTES) : RING_BYTES + 4 * CONSUMERS * Writer::BYTES));
 
     // A block's work on one tile: its corner, and its tiles of depth.
     struct Job {
@@ -69,7 +75,9 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct
         Unsigned m, n, first, count;
 
         DEVICE Job(Unsigned index, unsigned rank)
-            : part(index), m(part.m + (CLUSTER_M > 1 ? rank * TILE_M : 0)), n(part.n + (CLUSTER_N > 1 ? rank * TILE_N : 0)) {
+            : part(index),
+              m(part.m + (CLUSTER_M > 1 ? rank * TILE_M : 0)),
+              n(part.n + (CLUSTER_N > 1 ? rank * TILE_N : 0)) {
             constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
             const Unsigned share = part.split * CLUSTER_K + (CLUSTER_K > 1 ? rank : 0);
             first = share * EACH + smaller(share, LONGER);
@@ -140,7 +148,8 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct
 #pragma unroll 1
         for (Unsigned tile = 0; tile < count; ++tile, last = turn, turn.advance()) {
             const unsigned stage = ring + turn.stage * STAGE_BYTES;
-            const auto a = PanelA::describe(stage + PanelA::offset(first_row, 0)), b = PanelB::describe(stage + PanelA::SIZE);
+            const auto a = PanelA::describe(stage + PanelA::offset(first_row, 0));
+            const auto b = PanelB::describe(stage + PanelA::SIZE);
             turn.full().wait(turn.parity);
             begin_wgmma_group();
 #pragma unroll
@@ -178,7 +187,8 @@ DEVICE void prepare_ring(const TensorMap& a, const TensorMap& b, const TensorMap
     if constexpr (PAIR > 1) start_cluster();
 }
 
-DEVICE void wgmma_loop(long long product, const TensorMap& a, const TensorMap& b, const TensorMap& c, Output output, Acc* partials) {
+DEVICE void wgmma_loop(long long product, const TensorMap& a, const TensorMap& b, const TensorMap& c, Output output,
+                       Acc* partials) {
     const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();

@@ -15,7 +15,8 @@ template <class Slab> struct SlabWriter {
     unsigned char* slabs;
     unsigned lane, next = 0;
 
-    template <class Sink> DEVICE void write(const Sink& sink, const TensorMap& map, Unsigned m, Unsigned n, const SumRow& sums) {
+    template <class Sink>
+    DEVICE void write(const Sink& sink, const TensorMap& map, Unsigned m, Unsigned n, const SumRow& sums) {
 #pragma unroll
         for (int first = 0; first < TILE_N; first += Slab::WIDTH) {
             unsigned char* const slab = slabs + next++ % SLABS * Slab::BYTES;
@@ -45,7 +46,8 @@ template <> struct SlabWriter<void> {
     unsigned char* table;
     unsigned lane;
 
-    template <class Sink> DEVICE void write(const Sink& sink, const TensorMap&, Unsigned m, Unsigned n, const SumRow& sums) const {
+    template <class Sink>
+    DEVICE void write(const Sink& sink, const TensorMap&, Unsigned m, Unsigned n, const SumRow& sums) const {
         write_fragments<Layout, WRITTEN>(sink, m, n, sums, reinterpret_cast<Acc*>(table), lane);
     }
 
@@ -64,9 +66,11 @@ template <int ROWS, int THREADS> struct ClusterSum {
         if (row < ROWS) Table::fill(table() + row * Table::PITCH, sums, lane);
     }
 
-    template <class Sink> static DEVICE void add_up(const Sink& sink, Unsigned m, Unsigned n, unsigned rank, unsigned thread) {
+    template <class Sink>
+    static DEVICE void add_up(const Sink& sink, Unsigned m, Unsigned n, unsigned rank, unsigned thread) {
         constexpr int PER_ROW = TILE_N / 4, COUNT = ROWS * PER_ROW, SHARE = round_up(ceil_div(COUNT, CLUSTER_K), 8);
-        constexpr int VECTOR = smaller(Sink::VECTOR, 4), PASSES = ceil_div(SHARE, THREADS), TOGETHER = smaller(PASSES, 16 / CLUSTER_K);
+        constexpr int VECTOR = smaller(Sink::VECTOR, 4), PASSES = ceil_div(SHARE, THREADS);
+        constexpr int TOGETHER = smaller(PASSES, 16 / CLUSTER_K);
 #pragma unroll 1
         for (int first = 0; first < PASSES; first += TOGETHER) {
             const auto index = [&](int pass) { return (first + pass) * THREADS + thread; };
@@ -76,7 +80,8 @@ template <int ROWS, int THREADS> struct ClusterSum {
                 const unsigned cell = smaller(rank * SHARE + index(pass), COUNT - 1u);
                 const unsigned address = shared_address(table() + cell / PER_ROW * Table::PITCH + cell % PER_ROW * 4);
 #pragma unroll
-                for (int block = 0; block < CLUSTER_K; ++block) totals[pass] += load_from_cluster(in_block(block, address));
+                for (int block = 0; block < CLUSTER_K; ++block)
+                    totals[pass] += load_from_cluster(in_block(block, address));
             }
 #pragma unroll
             for (int pass = 0; pass < TOGETHER; ++pass) {

@@ -21,7 +21,8 @@ template <class Y, class X, class W> FUNCTION Sum forward(X x, W w, Long n, Long
         for (Long r = 0; r < EXTENT<W, 3>; ++r)
 #pragma unroll 1
             for (Long s = 0; s < EXTENT<W, 4>; ++s) {
-                const Long d = z * STRIDE_D + shift<W, 2>(t), h = p * STRIDE_H + shift<W, 3>(r), v = q * STRIDE_W + shift<W, 4>(s);
+                const Long d = z * STRIDE_D + shift<W, 2>(t), h = p * STRIDE_H + shift<W, 3>(r);
+                const Long v = q * STRIDE_W + shift<W, 4>(s);
                 if (!within<X>(d, h, v)) continue;
 #pragma unroll 4
                 for (Long c = 0; c < EXTENT<W, 1>; ++c) sum.add(x(n, first_c + c, d, h, v) * w(k, c, t, r, s));
@@ -38,7 +39,9 @@ template <class X, class Y, class W> FUNCTION Sum backward_data(Y dy, W w, Long 
 #pragma unroll 1
             for (Long s = 0; s < EXTENT<W, 4>; ++s) {
                 const Long z = d - shift<W, 2>(t), p = h - shift<W, 3>(r), q = v - shift<W, 4>(s);
-                if (z % STRIDE_D || p % STRIDE_H || q % STRIDE_W || !within<Y>(z / STRIDE_D, p / STRIDE_H, q / STRIDE_W)) continue;
+                if (z % STRIDE_D || p % STRIDE_H || q % STRIDE_W ||
+                    !within<Y>(z / STRIDE_D, p / STRIDE_H, q / STRIDE_W))
+                    continue;
 #pragma unroll 4
                 for (Long k = first_k; k < first_k + GROUP_K; ++k)
                     sum.add(dy(n, k, z / STRIDE_D, p / STRIDE_H, q / STRIDE_W) * w(k, c % EXTENT<W, 1>, t, r, s));
@@ -53,7 +56,8 @@ template <class W, class X, class Y> FUNCTION Sum backward_weight(X x, Y dy, Lon
         for (Long p = 0; p < EXTENT<Y, 3>; ++p)
 #pragma unroll 1
             for (Long q = 0; q < EXTENT<Y, 4>; ++q) {
-                const Long d = z * STRIDE_D + shift<W, 2>(t), h = p * STRIDE_H + shift<W, 3>(r), v = q * STRIDE_W + shift<W, 4>(s);
+                const Long d = z * STRIDE_D + shift<W, 2>(t), h = p * STRIDE_H + shift<W, 3>(r);
+                const Long v = q * STRIDE_W + shift<W, 4>(s);
                 if (!within<X>(d, h, v)) continue;
 #pragma unroll 8
                 for (Long n = 0; n < EXTENT<Y, 0>; ++n) sum.add(x(n, channel, d, h, v) * dy(n, k, z, p, q));

@@ -70,10 +70,13 @@ template <class Format_, class... Dims> struct Tensor {
     template <int AXIS> static FUNCTION Long coordinate(Long element) {
         return Bits(element) / Along<AXIS>::PLACE % Along<AXIS>::EXTENT;
     }
-    static FUNCTION Long offset(Long element) { return (Long(Bits(element) / Dims::PLACE % Dims::EXTENT * Dims::STRIDE) + ...); }
+    static FUNCTION Long offset(Long element) {
+        return (Long(Bits(element) / Dims::PLACE % Dims::EXTENT * Dims::STRIDE) + ...);
+    }
 
     // The number that another tensor of the same rank gives to the coordinates of `element` here.
-    template <class OtherFormat, class... Others> static FUNCTION Long renumbered(Long element, Tensor<OtherFormat, Others...>) {
+    template <class OtherFormat, class... Others>
+    static FUNCTION Long renumbered(Long element, Tensor<OtherFormat, Others...>) {
         return (Long(Bits(element) / Dims::PLACE % Dims::EXTENT * Others::PLACE) + ...);
     }
 

@@ -44,8 +44,9 @@ DEVICE void stage_weights(const T* w, int first_channel, unsigned thread, Acc* w
         const unsigned index = first + thread;
         const unsigned channel = first_channel + index % BLOCK_K, tap = index / BLOCK_K % TAPS;
         const Index offset = W_ORIGIN + Index(channel / GROUP_K) * W_STRIDE_G + Index(channel % GROUP_K) * W_STRIDE_K +
-                             Index(index / (BLOCK_K * TAPS)) * W_STRIDE_C + Index(tap / (TAPS_H * TAPS_W)) * W_STRIDE_D +
-                             Index(tap / TAPS_W % TAPS_H) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
+                             Index(index / (BLOCK_K * TAPS)) * W_STRIDE_C +
+                             Index(tap / (TAPS_H * TAPS_W)) * W_STRIDE_D + Index(tap / TAPS_W % TAPS_H) * W_STRIDE_H +
+                             Index(tap % TAPS_W) * W_STRIDE_W;
         const Acc weight = widen(load<1, true>(w + offset, (index < COUNT) & (channel < CHANNELS)).at[0]);
         if (index < COUNT) weights[index] = weight;
     }
@@ -107,8 +108,9 @@ DEVICE void slide(const T* start, int first_h, int first_w, bool plane_inside, c
 
 DEVICE void write_patch(const Patch& patch, int channel, const Sums& sums, const Output& output) {
     constexpr int K_RUN = CHANNELS_LAST ? OUT_VECTOR : 1, W_RUN = CHANNELS_LAST ? 1 : OUT_VECTOR;
-    const Output corner = output.moved(patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + patch.d * Index(Y_STRIDE_D) +
-                                       patch.h * Index(Y_STRIDE_H) + patch.w * Index(Y_STRIDE_W));
+    const Output corner =
+        output.moved(patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + patch.d * Index(Y_STRIDE_D) +
+                     patch.h * Index(Y_STRIDE_H) + patch.w * Index(Y_STRIDE_W));
 #pragma unroll
     for (int h = 0; h < TILE_H; ++h) {
 #pragma unroll
@@ -142,8 +144,9 @@ KERNEL(THREADS, RESIDENT) direct_conv(const T* x, const T* w, const T* bias, con
     const Patch patch(index);
     const int first_d = patch.d * STRIDE_D - PAD_D, first_h = patch.h * STRIDE_H - PAD_H;
     const int first_w = patch.w * STRIDE_W - PAD_W - LEAD;
-    const T* const corner = x + (patch.image * X_STRIDE_N + Index(channel / GROUP_K) * GROUP_C * X_STRIDE_C +
-                                 first_d * Index(X_STRIDE_D) + first_h * Index(X_STRIDE_H) + first_w * Index(X_STRIDE_W));
+    const T* const corner =
+        x + (patch.image * X_STRIDE_N + Index(channel / GROUP_K) * GROUP_C * X_STRIDE_C + first_d * Index(X_STRIDE_D) +
+             first_h * Index(X_STRIDE_H) + first_w * Index(X_STRIDE_W));
     constexpr unsigned ROUNDS = TAPS_H / UNROLL;
     Sums sums = {};
 #pragma unroll 1

@@ -20,7 +20,8 @@ using I = Instruction;
 constexpr int THREADS = WARP_SIZE * WARPS, TAPS = TAPS_H * TAPS_W;
 constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
 constexpr int PADDED_K = round_up(GROUP_K, I::N), BLOCK_GROUPS = ceil_div(TILE_K, PADDED_K);
-constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, TILE_K), DEPTH = TAPS * PADDED_C, STEPS = ceil_div(DEPTH, I::K);
+constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, TILE_K), DEPTH = TAPS * PADDED_C;
+constexpr int STEPS = ceil_div(DEPTH, I::K);
 constexpr int WINDOW_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1;
 constexpr int WINDOW_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1;
 constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT_H, TILE_H);
@@ -29,7 +30,8 @@ constexpr int PIXELS = TILE_H * TILE_W, HOLDERS = I::LANES / I::COPIES;  // the 
 
 // Shared memory holds the weights, then the window, then each warp's table.
 using Table = FragmentTable<I, WRITTEN, !CHANNELS_LAST>;
-constexpr int WEIGHTS_SIZE = TILE_K * STEPS * I::K, WINDOW_SIZE = round_up(WINDOW_H * WINDOW_W * PIXEL_PITCH, WIDEST<T>);
+constexpr int WEIGHTS_SIZE = TILE_K * STEPS * I::K;
+constexpr int WINDOW_SIZE = round_up(WINDOW_H * WINDOW_W * PIXEL_PITCH, WIDEST<T>);
 static_assert((WEIGHTS_SIZE + WINDOW_SIZE) * sizeof(T) + WARPS * Table::SIZE * sizeof(Acc) <= SHARED_BYTES);
 using Sums = I::D[ROWS][COLUMNS];
 
@@ -38,7 +40,9 @@ struct Patch {
     int h, w;
 
     DEVICE explicit Patch(Unsigned index)
-        : image(index / (PATCHES_W * PATCHES_H)), h(index / PATCHES_W % PATCHES_H * TILE_H), w(index % PATCHES_W * TILE_W) {}
+        : image(index / (PATCHES_W * PATCHES_H)),
+          h(index / PATCHES_W % PATCHES_H * TILE_H),
+          w(index % PATCHES_W * TILE_W) {}
 };
 
 // The shares take turns, READ values at a time, so the lanes of one read lie side by side.
@@ -69,10 +73,12 @@ DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
         Vector<T, PIECE> piece;
 #pragma unroll
         for (int e = 0; e < PIECE; ++e) {
-            const unsigned depth = run / HOLDERS % STEPS * I::K + depth_in_step(I::share(lane), index * PIECE % I::RUN + e);
+            const unsigned depth =
+                run / HOLDERS % STEPS * I::K + depth_in_step(I::share(lane), index * PIECE % I::RUN + e);
             const unsigned tap = depth / PADDED_C, c = depth % PADDED_C;
             const bool real = (index < COUNT) & (group < GROUPS) & (k < GROUP_K) & (tap < TAPS) & (c < GROUP_C);
-            const Index offset = Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
+            const Index offset =
+                Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
             piece.at[e] = load<1>(filter + offset, real).at[0];
         }
         if (index < COUNT) store(shared_memory<T>() + index * PIECE, rounded(piece));
@@ -90,13 +96,18 @@ struct WindowLoader {
     Piece staged[PASSES][UNIT / IN_VECTOR];
 
     // Neighbouring threads follow the image's contiguous axis.
-    static DEVICE unsigned pixel(unsigned index) { return X_STRIDE_C == 1 ? index / PER_PIXEL : index % (COUNT / PER_PIXEL); }
-    static DEVICE unsigned channel(unsigned index) { return UNIT * (X_STRIDE_C == 1 ? index % PER_PIXEL : index / (COUNT / PER_PIXEL)); }
+    static DEVICE unsigned pixel(unsigned index) {
+        return X_STRIDE_C == 1 ? index / PER_PIXEL : index % (COUNT / PER_PIXEL);
+    }
+    static DEVICE unsigned channel(unsigned index) {
+        return UNIT * (X_STRIDE_C == 1 ? index % PER_PIXEL : index / (COUNT / PER_PIXEL));
+    }
 
     DEVICE void fetch(const Patch& patch) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned index = pass * THREADS + thread, group = first_group + channel(index) / PADDED_C, c = channel(index) % PADDED_C;
+            const unsigned index = pass * THREADS + thread, group = first_group + channel(index) / PADDED_C;
+            const unsigned c = channel(index) % PADDED_C;
             const int h = patch.h * STRIDE_H - PAD_H + int(pixel(index) / WINDOW_W);
             const int w = patch.w * STRIDE_W - PAD_W + int(pixel(index) % WINDOW_W);
             const bool inside = (index < COUNT) & (group < GROUPS) & (unsigned(h) < IN_H) & (unsigned(w) < IN_W);
@@ -105,7 +116,8 @@ struct WindowLoader {
 #pragma unroll
             for (int e = 0; e < UNIT; e += IN_VECTOR) {
                 const bool real = inside & (PADDED_C == GROUP_C || c + e < GROUP_C);
-                staged[pass][e / IN_VECTOR] = load<1>(reinterpret_cast<const Piece*>(start + e * Index(X_STRIDE_C)), real).at[0];
+                staged[pass][e / IN_VECTOR] =
+                    load<1>(reinterpret_cast<const Piece*>(start + e * Index(X_STRIDE_C)), real).at[0];
             }
         }
     }
@@ -121,7 +133,8 @@ struct WindowLoader {
 };
 
 // Adds one step of depth. `corners` are the windows of the lane's pixels, in the first group of its columns.
-DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const T* weights, unsigned lane, Sums& sums) {
+DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const T* weights, unsigned lane,
+                     Sums& sums) {
     constexpr int READS = I::RUN / READ, SHARING = smaller(COLUMNS, PADDED_K / I::N);
     int offsets[READS];
     bool real[READS];
@@ -157,28 +170,36 @@ DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const
     }
 }
 
-DEVICE void write(const Patch& patch, unsigned first_pixel, unsigned first_column, const I::D* sums, const Output& output, unsigned thread) {
-    Acc* const table = reinterpret_cast<Acc*>(shared_memory<T>() + WEIGHTS_SIZE + WINDOW_SIZE) + thread / WARP_SIZE * Table::SIZE;
+DEVICE void write(const Patch& patch, unsigned first_pixel, unsigned first_column, const I::D* sums,
+                  const Output& output, unsigned thread) {
+    Acc* const table =
+        reinterpret_cast<Acc*>(shared_memory<T>() + WEIGHTS_SIZE + WINDOW_SIZE) + thread / WARP_SIZE * Table::SIZE;
     Table::write<OUT_VECTOR>(table, sums, thread % WARP_SIZE, [&](unsigned line, unsigned place, auto values) {
-        const unsigned pixel = first_pixel + (CHANNELS_LAST ? line : place), column = first_column + (CHANNELS_LAST ? place : line);
-        const int h = patch.h + pixel / TILE_W, w = patch.w + pixel % TILE_W, channel = column / PADDED_K * GROUP_K + column % PADDED_K;
+        const unsigned pixel = first_pixel + (CHANNELS_LAST ? line : place);
+        const unsigned column = first_column + (CHANNELS_LAST ? place : line);
+        const int h = patch.h + pixel / TILE_W, w = patch.w + pixel % TILE_W;
+        const int channel = column / PADDED_K * GROUP_K + column % PADDED_K;
         const bool in_patch = PIXELS % (ROWS * I::M) == 0 || pixel < PIXELS;
         const bool in_image = (OUT_H % TILE_H == 0 || h < OUT_H) & (OUT_W % TILE_W == 0 || w < OUT_W);
-        const bool in_group = (PADDED_K == GROUP_K || column % PADDED_K < GROUP_K) & (GROUPS * PADDED_K % TILE_K == 0 || channel < GROUPS * GROUP_K);
-        const Index offset = patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W);
+        const bool in_group = (PADDED_K == GROUP_K || column % PADDED_K < GROUP_K) &
+                              (GROUPS * PADDED_K % TILE_K == 0 || channel < GROUPS * GROUP_K);
+        const Index offset =
+            patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W);
         if (in_patch & in_image & in_group) output.finish<CHANNELS_LAST>(offset, channel, values);
     });
 }
 
 DEVICE void run_task(const Patch& patch, unsigned task, unsigned block_column, const Output& output, unsigned thread) {
     constexpr int SLICES = TILE_K / (COLUMNS * I::N);
-    const unsigned lane = thread % WARP_SIZE, first_pixel = task / SLICES * (ROWS * I::M), column = task % SLICES * (COLUMNS * I::N);
+    const unsigned lane = thread % WARP_SIZE, first_pixel = task / SLICES * (ROWS * I::M);
+    const unsigned column = task % SLICES * (COLUMNS * I::N);
     const T* corners[ROWS][I::A_ROWS];
 #pragma unroll
     for (int i = 0; i < ROWS * I::A_ROWS; ++i) {
         const unsigned pixel = smaller(first_pixel + i / I::A_ROWS * I::M + a_row<I>(lane, i % I::A_ROWS), PIXELS - 1u);
         const unsigned corner = pixel / TILE_W * STRIDE_H * WINDOW_W + pixel % TILE_W * STRIDE_W;
-        corners[i / I::A_ROWS][i % I::A_ROWS] = shared_memory<T>() + WEIGHTS_SIZE + corner * PIXEL_PITCH + column / PADDED_K * PADDED_C;
+        corners[i / I::A_ROWS][i % I::A_ROWS] =
+            shared_memory<T>() + WEIGHTS_SIZE + corner * PIXEL_PITCH + column / PADDED_K * PADDED_C;
     }
     const T* const weights = shared_memory<T>() + column * STEPS * I::K + lane % HOLDERS * I::RUN;
     Sums sums = {};

@@ -21,9 +21,12 @@ template <class Source, class Rows> struct RegisterReader {
     DEVICE RegisterReader(const T* data, Unsigned batch, Unsigned first_row, unsigned owner) {
         Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
             const Unsigned row = first_row + Rows::position(owner, i);
-            const Place place = Source::matrix(batch) + clamped_place<typename Source::Rows, Rows::TILE, decltype(run)::VALUE>(row);
-            const bool shares = Rows::width(i) == Rows::width(0) && i > 0 && EVENLY_SPACED<typename Source::Rows, Rows::TILE>;
-            starts[i] = shares ? starts[0] + Rows::position(0, i) * Source::Rows::INNER_STRIDE : pinned(data + place.offset);
+            const Place place =
+                Source::matrix(batch) + clamped_place<typename Source::Rows, Rows::TILE, decltype(run)::VALUE>(row);
+            const bool shares =
+                Rows::width(i) == Rows::width(0) && i > 0 && EVENLY_SPACED<typename Source::Rows, Rows::TILE>;
+            starts[i] =
+                shares ? starts[0] + Rows::position(0, i) * Source::Rows::INNER_STRIDE : pinned(data + place.offset);
             inside[i] = Source::holds(place);
         });
     }
@@ -35,7 +38,8 @@ template <class Source, class Rows> struct RegisterReader {
             const bool in_depth = on_axis<Depth, UNROLL>(first_k + k);
             Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
                 constexpr int N = ALONG_K ? DEPTH_RUN : decltype(run)::VALUE;
-                const auto values = widen(load<N, true>(starts[i] + first + k * Depth::INNER_STRIDE, in_depth & inside[i]));
+                const auto values =
+                    widen(load<N, true>(starts[i] + first + k * Depth::INNER_STRIDE, in_depth & inside[i]));
 #pragma unroll
                 for (int e = 0; e < N; ++e) buffer.at[k + (ALONG_K ? e : 0)][i + (ALONG_K ? 0 : e)] = values.at[e];
             });
@@ -68,7 +72,8 @@ template <class P> struct Pointwise {
         }
     }
 
-    template <class Image, class Filter> static DEVICE void stream(const Image& image, const Filter& filter, Sums& sums) {
+    template <class Image, class Filter>
+    static DEVICE void stream(const Image& image, const Filter& filter, Sums& sums) {
         constexpr int RING = PREFETCH + 1;
         constexpr Unsigned K = P::K;
         typename Image::Buffer pixels[RING];

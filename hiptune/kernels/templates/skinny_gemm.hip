@@ -61,7 +61,8 @@ template <class P> struct Skinny {
         const unsigned thread = thread_index<THREADS>(), warp = thread / WARP_SIZE, lane = thread % WARP_SIZE;
         Stream<typename P::B, ROWS, I::A_ROWS, true> weights(b, tile.batch, tile.n, lane);
         Stream<typename P::A, COLUMNS, 1, false> tokens(a, tile.batch, 0, lane);
-        const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT), end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
+        const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
+        const Unsigned end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
         const auto read = [&](Unsigned index, int slot) {
             const Unsigned k = index * TILE_K + (warp * UNROLL + slot) * STEP + I::share(lane) * READ;
             weights.read(slot, k);
@@ -87,7 +88,8 @@ template <class P> struct Skinny {
             for (int slot = 0; slot < UNROLL; ++slot) multiply(slot);
         }
 #pragma unroll
-        for (int i = 0; i < ROWS; ++i) Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
+        for (int i = 0; i < ROWS; ++i)
+            Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
         __syncthreads();
         add_warps(tile, thread, sink_for(tile, output, partials));
     }

@@ -71,10 +71,12 @@ template <class I> struct MatrixEngine {
     typename I::B matrix[DEPTH][WIDTH];
     unsigned lane, warp;
 
-    DEVICE MatrixEngine(const T* c, Acc*) : lane(thread_index<BX, BY>() % I::LANES), warp(thread_index<BX, BY>() / I::LANES) {
+    DEVICE MatrixEngine(const T* c, Acc*)
+        : lane(thread_index<BX, BY>() % I::LANES), warp(thread_index<BX, BY>() / I::LANES) {
 #pragma unroll
         for (int tile = 0; tile < DEPTH * WIDTH; ++tile) {
-            const unsigned i = tile / WIDTH * I::K + I::b_cell(lane, 0).row, p = tile % WIDTH * I::N + I::b_cell(lane, 0).column;
+            const unsigned i = tile / WIDTH * I::K + I::b_cell(lane, 0).row;
+            const unsigned p = tile % WIDTH * I::N + I::b_cell(lane, 0).column;
             matrix[tile / WIDTH][tile % WIDTH] = widen(load<1>(c + i * K + p, (i < K) & (p < K)));
         }
     }
@@ -93,7 +95,8 @@ template <class I> struct MatrixEngine {
         }
     }
 
-    template <class From> DEVICE void read(From from, unsigned first, unsigned count, typename I::A (&values)[DEPTH]) const {
+    template <class From>
+    DEVICE void read(From from, unsigned first, unsigned count, typename I::A (&values)[DEPTH]) const {
 #pragma unroll
         for (int e = 0; e < I::A_ROWS; ++e) {
             const Cell cell = I::a_cell(lane, e);
@@ -106,7 +109,8 @@ template <class I> struct MatrixEngine {
         }
     }
 
-    template <class To> DEVICE void multiply(const typename I::A (&values)[DEPTH], To to, unsigned first, unsigned count) const {
+    template <class To>
+    DEVICE void multiply(const typename I::A (&values)[DEPTH], To to, unsigned first, unsigned count) const {
         typename I::D sums[WIDTH] = {};
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d)
@@ -168,6 +172,7 @@ KERNEL(THREADS, RESIDENT) transform_across(const Acc* workspace, const T* c, T* 
     if constexpr (FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     for_each_stack<K>([&](Index offset, unsigned count) {
-        engine.pass(count, Fibers<ACROSS_PLANES, const Acc>{workspace + offset}, Fibers<ACROSS_PLANES, T>{out + offset});
+        engine.pass(count, Fibers<ACROSS_PLANES, const Acc>{workspace + offset},
+                    Fibers<ACROSS_PLANES, T>{out + offset});
     });
 }

@@ -113,8 +113,9 @@ KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windo
     constexpr Unsigned FILTER_THREADS = round_up(FILTERS, TRANSFORM_THREADS);
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;
     if (index < FILTERS) {
-        const T* const filter = w + (W_ORIGIN + Index(index / (GROUP_C * GROUP_K)) * W_STRIDE_G +
-                                     Index(index / GROUP_K % GROUP_C) * W_STRIDE_C + Index(index % GROUP_K) * W_STRIDE_K);
+        const T* const filter =
+            w + (W_ORIGIN + Index(index / (GROUP_C * GROUP_K)) * W_STRIDE_G +
+                 Index(index / GROUP_K % GROUP_C) * W_STRIDE_C + Index(index % GROUP_K) * W_STRIDE_K);
         const auto read = [&](int i, int j) { return load<1, true>(filter + i * W_STRIDE_H + j * W_STRIDE_W).at[0]; };
         transform_to_planes<FilterTransform, FILTERS>(read, filters + index);
     } else if (index >= FILTER_THREADS && index - FILTER_THREADS < Unsigned(Site<IN_CHANNELS>::PLANE)) {

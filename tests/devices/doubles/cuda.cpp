@@ -81,9 +81,11 @@ int cuLaunchKernelEx(const LaunchConfig* config, Function* function, Word** args
 static int encode(Word* map, int type, Word address, int swizzle, unsigned elements) {
   NEEDS_DEVICE;
   constexpr int FLOAT16 = 6, SWIZZLE_128B = 3;
-  return *map = address + 2 * elements, Word(map) % 64 || address % 16 || type != FLOAT16 || swizzle != SWIZZLE_128B ? INVALID : OK;
+  if (Word(map) % 64 || address % 16 || type != FLOAT16 || swizzle != SWIZZLE_128B) return INVALID;
+  return *map = address + 2 * elements, OK;
 }
-int cuTensorMapEncodeTiled(Word* map, int type, unsigned, Word address, Word*, Word*, unsigned* box, unsigned*, int, int swizzle) {
+int cuTensorMapEncodeTiled(Word* map, int type, unsigned, Word address, Word*, Word*, unsigned* box, unsigned*, int,
+                           int swizzle) {
   return encode(map, type, address, swizzle, box[0] * box[1]);
 }
 int cuTensorMapEncodeIm2col(Word* map, int type, unsigned, Word address, Word*, Word*, int*, int*, unsigned channels,
