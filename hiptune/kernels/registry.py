@@ -8,8 +8,10 @@ from functools import cache, lru_cache
 from typing import Any
 
 from hiptune.kernels import templates as package
+from hiptune.kernels.plugin_template import load_template
 from hiptune.kernels.space import Space
 from hiptune.kernels.template import Template
+from hiptune.model import plugins
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.plan import Config, Program
@@ -27,15 +29,21 @@ class Candidate:
 
 @cache
 def templates() -> dict[str, Template[Any]]:
-    """Each module of `hiptune.kernels.templates` offers one, as `TEMPLATE`."""
+    """Each module of `hiptune.kernels.templates` offers one, as `TEMPLATE`. Those of plugins follow."""
     modules = (importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__))
-    return {module.TEMPLATE.name: module.TEMPLATE for module in modules}
+    known = {module.TEMPLATE.name: module.TEMPLATE for module in modules}
+    for name, plugin in plugins.installed("template").items():
+        if name in known:
+            raise plugin.fault("has the same name as one of hiptune's own")
+        known[name] = load_template(plugin)
+    return known
 
 
 @lru_cache(maxsize=16)  # admission and then the search ask for the same spaces
 def _space(template: Template[Any], problem: Problem, device: DeviceInfo) -> Space | None:
-    serves = problem.op in template.ops and template.serves(problem, device)
-    return (template.space(problem, device) or None) if serves else None
+    with template.blamed("give its space"):
+        serves = problem.op in template.ops and template.serves(problem, device)
+        return (template.space(problem, device) or None) if serves else None
 
 
 def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Spaces:

@@ -5,6 +5,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from hiptune.kernels.space import Space
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.plan import Config, Launch, Plan, Program
+from hiptune.model.plugins import Plugin
 from hiptune.model.problem import Epilogue, Problem
 
 P = TypeVar("P", bound=Problem)
@@ -52,6 +54,7 @@ class Template(ABC, Generic[P]):
     ops: ClassVar[tuple[str, ...]]
     parameters: ClassVar[Mapping[str, str]]  # each one's meaning
     optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` may name
+    plugin: Plugin | None = None  # set by the registry, for a template from another package
 
     def serves(self, problem: P, device: DeviceInfo) -> bool:
         """Asked only about problems of `ops`. An empty space also means no."""
@@ -76,7 +79,15 @@ class Template(ABC, Generic[P]):
         text = expand(INCLUDE / "declarations.hip") + self._code(self.optional_includes)
         return hashlib.sha256(text.encode()).hexdigest()
 
+    def blamed(self, doing: str) -> AbstractContextManager[None]:
+        """Turns an exception in a plugin's code into an error that names its package."""
+        return self.plugin.blamed(doing) if self.plugin else nullcontext()
+
     def program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
+        with self.blamed(f"build the config {config}"):
+            return self._program(problem, device, config)
+
+    def _program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
         build = self.build(problem, device, config)
         reach = max(build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands))
         early = device.is_nvidia(90) and not build.read_only_loads

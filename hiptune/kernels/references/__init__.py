@@ -10,6 +10,7 @@ from hiptune.kernels.source import Alias, Constants, instance
 from hiptune.model.conv import Conv, Im2col, Windowed
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Operand
+from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
 from hiptune.model.transform import Transform
 
@@ -109,6 +110,13 @@ def _im2col(problem: Im2col) -> Reference:
 def _transform(problem: Transform) -> Reference:
     t, c = problem.inputs
     return Reference(FOLDER / "transform.hip", t, c, problem.output, problem.k**3)
+
+
+@reference.register
+def _plugin(problem: Op) -> Reference:
+    constants = {f"OP_{name}": value for name, value in problem.reference_constants.items()}
+    a, b = problem.inputs[0], problem.inputs[-1]
+    return Reference(problem.reference_file, a, b, problem.output, problem.terms, constants)
 
 
 def _with_unit_axes(operand: Operand, count: int, at: int) -> Operand:
