@@ -1,10 +1,13 @@
 """The benchmark's PyTorch calls compute the problems that they stand for, and its error measure can fail."""
 
+import json
+from dataclasses import asdict
 from random import Random
 
 import numpy as np
 import pytest
 
+from benchmarks import report
 from benchmarks.rows import suite
 from benchmarks.targets import Measurement, judged
 from hiptune.model.ops import parse_problem
@@ -54,3 +57,14 @@ def test_a_target_is_judged_only_on_all_its_rows():
         {"transform, mean": 4, "transform, worst": 1}
     )
     assert not list(judged(rows[1:]))
+
+
+def test_the_report_shows_losses_as_well_as_gains(tmp_path, capsys):
+    rows = [
+        Measurement(name, "", 4.0, vendor_us, 1.0, 0.0, True, 1.0, 1, "t", {})
+        for name, vendor_us in (("a", 10), ("b", 3))
+    ]
+    (tmp_path / "saved").write_text("".join(f"{json.dumps(asdict(row))}\n" for row in rows))
+    report.main(tmp_path / "saved", tmp_path / "chart.svg")
+    assert "| `b` | 4.0 | 3.0 | 0.75× | 25% |" in capsys.readouterr().out
+    assert all(label in (tmp_path / "chart.svg").read_text() for label in ("2.50×", "0.75×"))
