@@ -18,11 +18,12 @@ from hiptune.model.task import SamplerName
 from hiptune.tuner.samplers import SAMPLERS
 
 Times = dict[tuple[int, ...], float | None]
+_NUMBER = re.compile(r"[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def main(
     file: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="Parameters, then a time; empty if it failed.")
+        Path, typer.Argument(exists=True, dir_okay=False, help="Parameters, and a time that is empty for a failure.")
     ],
     evaluations: Annotated[int, typer.Option(min=1, help="Configs that one search may try, failures included.")] = 100,
     seeds: Annotated[int, typer.Option(min=1)] = 30,
@@ -43,27 +44,29 @@ def main(
 
 def read_space(file: Path) -> tuple[tuple[str, ...], Times]:
     """A column that is not all whole numbers is numbered in the order in which its values first appear."""
-    with file.open(newline="", encoding="utf-8-sig") as lines:
-        rows = [(number, [cell.strip() for cell in row]) for number, row in enumerate(csv.reader(lines), 1)]
-    rows = [(number, row) for number, row in rows if any(row)]
-    if len(rows) < 2 or len(rows[0][1]) < 2 or "time" not in rows[0][1][-1].lower():
-        raise ValueError("expected comma-separated columns under one header, of which the last is named as a time")
-    (_, header), *body = rows
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    reader = csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:2]).count))
+    rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    header, body = rows[0][1] if rows else [], rows[1:]
+    named = [place for place, name in enumerate(header) if name]
+    timed = [place for place in named if header[place].lower().startswith("time")]
+    if len(timed) != 1 or len(named) < 2:
+        raise ValueError("the first line must name the parameters and one column that starts with `time`")
+    (clock,) = timed
+    named.remove(clock)
     for number, row in body:
         if len(row) != len(header):
             raise ValueError(f"line {number} has {len(row)} cells, but the header has {len(header)}")
-        if row[-1] and not (re.fullmatch(r"[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?", row[-1]) and float(row[-1]) > 0):
-            raise ValueError(f"line {number}: the time {row[-1]!r} is neither empty nor a positive number")
-    *columns, cells = zip(*(row for _, row in body), strict=True)
-    if not any(cells):
+        if row[clock] and not (_NUMBER.fullmatch(row[clock]) and 0 < float(row[clock]) < inf):
+            raise ValueError(f"line {number}: the time {row[clock]!r} is neither empty nor a positive number")
+    times = [float(row[clock]) if row[clock] else None for _, row in body]
+    if not any(times):
         raise ValueError("no config has a time")
-    configs = zip(*map(_numbered, columns), strict=True)
-    return tuple(header[:-1]), {
-        config: float(cell) if cell else None for config, cell in zip(configs, cells, strict=True)
-    }
+    configs = zip(*(_numbered([row[place] for _, row in body]) for place in named), strict=True)
+    return tuple(header[place] for place in named), dict(zip(configs, times, strict=True))
 
 
-def _numbered(cells: tuple[str, ...]) -> list[int]:
+def _numbered(cells: list[str]) -> list[int]:
     if all(re.fullmatch(r"[0-9]{1,9}(\.0*)?", cell) for cell in cells):
         return [int(float(cell)) for cell in cells]
     numbers = {cell: number for number, cell in enumerate(dict.fromkeys(cells))}

@@ -18,14 +18,14 @@ def saved(tmp_path, text):
     return file
 
 
-@pytest.mark.parametrize("text", [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,\r\n", CLEAN.replace(",", ", ")])
+@pytest.mark.parametrize("text", [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,\r\n", CLEAN.replace(",", "; ")])
 def test_a_space_reads_alike_however_it_was_saved(tmp_path, text):
     assert read_space(saved(tmp_path, text)) == (("size", "mode"), {(16, 0): 2.5, (32, 0): None, (32, 1): 1.0})
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(CLEAN.replace(",", ";"), "comma-separated"), (CLEAN + "8,a\n", "line 5 has 2"), (CLEAN + "8,a,-1\n", "line 5")],
+    [("Title\n" + CLEAN, "first line"), (CLEAN + "8,a\n", "line 5 has 2"), (CLEAN + "8,a,-1\n", "line 5")],
 )
 def test_a_bad_space_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
