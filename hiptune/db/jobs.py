@@ -3,16 +3,20 @@
 import json
 import secrets
 import time
+from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
-from hiptune.db import results
+from hiptune.db import results, trials
 from hiptune.db.fleet import SILENCE_SECONDS
-from hiptune.db.paging import AnyRow, Page, read_page
+from hiptune.db.paging import AnyRow, read_page
 from hiptune.db.tables import devices, jobs
 from hiptune.db.tables import results as results_table
+from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Claim, Job, JobState, Lease, TuneRequest, WorkerInfo
 from hiptune.model.ops import parse_problem
+from hiptune.model.page import Page
+from hiptune.model.result import Trial
 from hiptune.model.task import Options, Progress, Report, Task
 
 MAX_ATTEMPTS = 3
@@ -44,6 +48,13 @@ def shared(connection: Connection, key: str, asked_at: float) -> Job | None:
     """The job that a request can join: one still to finish, or one done since the request came in."""
     just_done = (jobs.c.state == "done") & (jobs.c.finished_at >= asked_at)
     query = _JOBS.where(jobs.c.key == key, (_UNFINISHED & ~jobs.c.cancelling) | just_done)
+    row = connection.execute(query).first()
+    return _read(row) if row else None
+
+
+def gave_up(connection: Connection, key: str, since: float) -> Job | None:
+    """A job for the same request that has failed or been cancelled since then."""
+    query = _JOBS.where(jobs.c.key == key, jobs.c.state.in_(["failed", "cancelled"]), jobs.c.finished_at >= since)
     row = connection.execute(query).first()
     return _read(row) if row else None
 
@@ -87,7 +98,11 @@ def claim(connection: Connection, worker: WorkerInfo, only: str | None = None) -
     row = connection.execute(query.order_by(jobs.c.number).limit(1)).first()
     if row is None:
         return None
-    problem = parse_problem(json.loads(row.problem))
+    try:
+        problem = parse_problem(json.loads(row.problem))
+    except HiptuneError as error:  # its op's package was removed; it must not hold up the jobs behind it
+        _finish(connection, jobs.c.id == row.id, "failed", error=error.detail)
+        return None
     best = results.get_best(connection, problem.key, row.device_key)
     lease = Lease(job_id=row.id, token=secrets.token_hex(8))
     connection.execute(
@@ -108,11 +123,14 @@ def claim(connection: Connection, worker: WorkerInfo, only: str | None = None) -
     return Claim(lease=lease, task=Task(problem=problem, options=options, incumbent=incumbent))
 
 
-def heartbeat(connection: Connection, lease: Lease, progress: Progress) -> bool:
-    """Renew a lease, and say whether its search should go on."""
+def heartbeat(connection: Connection, lease: Lease, progress: Progress, tried: Sequence[Trial] = ()) -> bool:
+    """Renew a lease, store its search's latest trials, and say whether that should go on."""
     renewal = {"lease_until": time.time() + SILENCE_SECONDS, "progress": progress.model_dump_json()}
     connection.execute(update(jobs).where(_held(lease)).values(renewal))
-    return connection.scalar(select(jobs.c.cancelling).where(_held(lease))) is False
+    row = connection.execute(select(jobs).where(_held(lease))).first()
+    if row and tried:
+        _save_trials(connection, lease, row, tried)
+    return row is not None and not row.cancelling
 
 
 def report(connection: Connection, lease: Lease, report: Report) -> None:
@@ -121,13 +139,14 @@ def report(connection: Connection, lease: Lease, report: Report) -> None:
     if row is None:
         return
     result = report.answer.result if report.answer else None
+    trials.forget(connection, lease)  # the report has the last word on them
+    _save_trials(connection, lease, row, report.trials)
     if report.answer:
         results.save(connection, report.answer)
+        trials.attach(connection, lease.job_id, report.answer.result)
         if report.promote:
             results.promote(connection, report.answer.result, row.incumbent_id)
     result_id = result.id if result else None
-    problem_key = parse_problem(json.loads(row.problem)).key
-    results.save_trials(connection, problem_key, row.device_key, result_id, report.trials)
     if row.cancelling and not (result and result.complete):
         _finish(connection, _held(lease), "cancelled", result_id=result_id)
     elif result:
@@ -147,6 +166,10 @@ def release(connection: Connection, worker_id: str) -> None:
     _finish(connection, held & jobs.c.cancelling, "cancelled")
     requeued = {"state": "queued", "attempts": jobs.c.attempts - 1}
     connection.execute(update(jobs).where(held).values(requeued | _NO_LEASE))
+
+
+def _save_trials(connection: Connection, lease: Lease, job: AnyRow, tried: Sequence[Trial]) -> None:
+    trials.save(connection, lease, parse_problem(json.loads(job.problem)).key, job.device_key, tried)
 
 
 def _requeue_lapsed(connection: Connection) -> None:

@@ -1,21 +1,13 @@
 """Listing a table newest first, at a cost that does not grow with the page's depth."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from sqlalchemy import Column, Connection, Row, Select
 
-from hiptune.model.record import Record
+from hiptune.model.page import Item, Page
 
-Item = TypeVar("Item")
 AnyRow = Row[*tuple[Any, ...]]
-
-
-class Page(Record, Generic[Item]):
-    """Pass `next` as `cursor` for the following page. It is null on the last one."""
-
-    items: list[Item]
-    next: str | None
 
 
 def read_page(

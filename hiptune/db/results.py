@@ -1,12 +1,16 @@
-"""Results with their code and trials, and the best result for each problem and device."""
+"""Results with their code, and the best result for each problem and device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, tuple_, update
 
-from hiptune.db.paging import AnyRow, Page, read_page
-from hiptune.db.tables import artifacts, best, results, trials
-from hiptune.model.result import Result, Trial
+from hiptune.db import misses, neighbours
+from hiptune.db.paging import AnyRow, read_page
+from hiptune.db.tables import artifacts, best, results
+from hiptune.model.device import DeviceInfo
+from hiptune.model.ops import PROBLEM_TYPES
+from hiptune.model.page import Page
+from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
 # Built once: constructing a statement costs more than running this one.
@@ -41,23 +45,30 @@ def from_templates(connection: Connection, problem_key: str, device_key: str, te
 
 
 def page(
-    connection: Connection, where: Mapping[str, str], only_best: bool, limit: int, cursor: str | None
+    connection: Connection,
+    where: Mapping[str, str],
+    only_best: bool,
+    limit: int,
+    cursor: str | None,
+    conditions: Sequence[ColumnElement[bool]] = (),
 ) -> Page[Result]:
     """`where` maps columns to the values that they must have."""
-    query = select(results.c.document).filter_by(**where)
+    readable = results.c.op.in_(PROBLEM_TYPES)  # an op's package may have been removed
+    query = select(results.c.document).filter_by(**where).where(readable, *conditions)
     if only_best:
         query = query.where(select(best).where(best.c.result_id == results.c.id).exists())
     return read_page(connection, query, results.c.number, _read, limit, cursor)
 
 
+def is_stale(devices: Iterable[DeviceInfo], hashes: Collection[str]) -> ColumnElement[bool]:
+    """A condition for `page`, given the devices and the templates' hashes as they are now."""
+    compilers = [(device.key, device.compiler) for device in devices]
+    return results.c.template_sha256.not_in(hashes) | tuple_(results.c.device_key, results.c.compiler).not_in(compilers)
+
+
 def artifact(connection: Connection, result: Result) -> Artifact:
     row = connection.execute(select(artifacts).where(artifacts.c.result_id == result.id)).one()
     return Artifact(result=result, source=row.source, binary=row.binary)
-
-
-def trials_of(connection: Connection, result_id: str) -> list[Trial]:
-    query = select(trials.c.document).where(trials.c.result_id == result_id).order_by(trials.c.number)
-    return [Trial.model_validate_json(document) for document in connection.scalars(query)]
 
 
 def save(connection: Connection, answer: Artifact) -> None:
@@ -97,14 +108,9 @@ def promote(connection: Connection, result: Result, incumbent_id: str | None) ->
         return
     connection.execute(delete(best).filter_by(**keys))
     connection.execute(insert(best).values(result_id=result.id, **keys))
-
-
-def save_trials(
-    connection: Connection, problem_key: str, device_key: str, result_id: str | None, tried: Sequence[Trial]
-) -> None:
-    shared = {"problem_key": problem_key, "device_key": device_key, "result_id": result_id}
-    if tried:
-        connection.execute(insert(trials), [shared | {"document": trial.model_dump_json()} for trial in tried])
+    if current is None:
+        neighbours.file(connection, result.problem, result.device.key)
+        misses.forget(connection, **keys)
 
 
 def _read(row: AnyRow) -> Result:

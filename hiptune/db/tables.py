@@ -4,7 +4,19 @@ Records are stored as the JSON of their types in `hiptune.model`, beside the col
 Times are seconds since the epoch.
 """
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -53,14 +65,43 @@ best = Table(
     sqlite_with_rowid=False,
 )
 
+# The index of similar problems; `neighbours.py` explains it.
+lanes = Table(
+    "lanes",
+    metadata,
+    Column("lane", BigInteger, primary_key=True),
+    Column("position", Double, primary_key=True),
+    Column("problem_key", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+misses = Table(
+    "misses",
+    metadata,
+    Column("problem_key", Text, primary_key=True),
+    Column("device_key", Text, ForeignKey("devices.key"), primary_key=True),
+    Column("op", Text, nullable=False),
+    Column("problem", Text, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("last_missed_at", Double, nullable=False),
+    Index("misses_by_count", "count", "last_missed_at"),
+    Index("misses_by_age", "last_missed_at"),
+)
+
 trials = Table(
     "trials",
     metadata,
     Column("number", Integer, primary_key=True),
     Column("problem_key", Text, nullable=False),
     Column("device_key", Text, ForeignKey("devices.key"), nullable=False),
-    Column("result_id", Text, ForeignKey("results.id")),  # null where the search found nothing
+    Column("result_id", Text, ForeignKey("results.id")),  # null until a search ends in one
+    Column("job_id", Text, nullable=False),  # whose result it is to join
+    Column("attempt", Text, nullable=False),  # the token of the lease under which it was made
+    Column("candidate", Text, nullable=False),  # a hash of the template's name and the config
+    Column("template_sha256", Text, nullable=False),
+    Column("compiler", Text, nullable=False),
     Column("document", Text, nullable=False),
+    Index("trials_by_attempt", "attempt", "candidate", unique=True),
     Index("trials_by_result", "result_id"),
     Index("trials_by_problem", "problem_key", "device_key"),
 )

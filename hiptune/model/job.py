@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Protocol
 
@@ -12,7 +12,7 @@ from hiptune.model.device import DeviceId, DeviceInfo
 from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.ops import AnyProblem, parse_problem
 from hiptune.model.record import Record
-from hiptune.model.result import Result
+from hiptune.model.result import Result, Trial
 from hiptune.model.task import Options, Progress, Report, Task
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -33,10 +33,17 @@ class TuneSettings(Options):
     device: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     force: bool = False
 
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> "TuneSettings":
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise from_validation(error) from None
+
     @property
     def options(self) -> Options:
         templates = self.templates and tuple(sorted(set(self.templates)))
-        return Options(budget=self.budget, templates=templates, seed=self.seed)
+        return Options(budget=self.budget, templates=templates, seed=self.seed, sampler=self.sampler)
 
 
 class TuneRequest(Record):
@@ -51,11 +58,7 @@ class TuneRequest(Record):
             if name in fields:
                 raise invalid(name, f"unknown field; {fix}")
         settings = {name: fields.pop(name) for name in TuneSettings.model_fields if name in fields}
-        problem = parse_problem(fields)
-        try:
-            return cls(problem=problem, settings=TuneSettings.model_validate(settings))
-        except ValidationError as error:
-            raise from_validation(error) from None
+        return cls(problem=parse_problem(fields), settings=TuneSettings.parse(settings))
 
     @property
     def body(self) -> dict[str, Any]:
@@ -120,8 +123,14 @@ class Dispatcher(Protocol):
     def claim(self, worker: WorkerInfo) -> Claim | None:
         """Show that the worker is alive, and take a job for its device, waiting briefly for one."""
 
-    def heartbeat(self, lease: Lease, progress: Progress) -> bool:
-        """Renew the lease. False means stop: the job was cancelled, or has passed to another worker."""
+    def heartbeat(self, lease: Lease, progress: Progress, trials: Sequence[Trial]) -> bool:
+        """Renew the lease and store new trials, of which a repeat does no harm.
+
+        False means stop: the job was cancelled, or has passed to another worker.
+        """
 
     def report(self, lease: Lease, report: Report) -> None:
-        """End the job. A report under a lease that has passed on is ignored, so repeating one is safe."""
+        """End the job. The report's trials replace those that this lease's heartbeats brought.
+
+        A report under a lease that has passed on is ignored, so repeating one is safe.
+        """

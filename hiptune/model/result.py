@@ -41,7 +41,12 @@ class Search(Record):
 
 
 class Result(Plan):
-    """A launch plan with its origin. `id` is a hash of the problem, device, compiler, source and plan."""
+    """A launch plan with its origin.
+
+    A stored one's `id` is a hash of the problem, device, compiler, source and plan.
+
+    Unless `match` is `exact`, nothing is stored, timed or verified, and the `id` spells the plan out.
+    """
 
     id: str
     problem: AnyProblem

@@ -6,7 +6,7 @@ from fastapi.responses import RedirectResponse
 from hiptune.service.core import Service
 from hiptune.service.errors import documented, handle_errors
 from hiptune.service.openapi import add_problem_schemas
-from hiptune.service.routes import about, jobs, results, tuning
+from hiptune.service.routes import about, best, jobs, misses, results, tuning
 from hiptune.service.waiting import WaitingRoom
 from hiptune.version import VERSION
 
@@ -21,7 +21,9 @@ def create_app(service: Service, room: WaitingRoom) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    app.include_router(tuning.router(service, room))  # first, since routes are tried in order
+    app.include_router(best.router(service))  # first, since routes are tried in order
+    app.include_router(tuning.router(service, room))
+    app.include_router(misses.router(service))
     app.include_router(results.router(service))
     app.include_router(jobs.router(service, room))
     app.include_router(about.router(service))

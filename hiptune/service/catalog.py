@@ -18,6 +18,7 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._hashes = {name: template.sha256 for name, template in registry.templates().items()}
+        self.hashes = tuple(self._hashes.values())
         self._devices: dict[str, DeviceInfo] = {}
         self._read_at = -inf
 

@@ -1,18 +1,28 @@
 """What the service does, apart from HTTP. The routes and the command line both call it."""
 
 import time
+from collections.abc import Mapping
 
-from hiptune.db import fleet, jobs, results
+from hiptune.db import fleet, jobs, misses, results
 from hiptune.db.database import Database
 from hiptune.kernels import registry
 from hiptune.model.errors import HiptuneError
-from hiptune.model.job import Job, TuneRequest
+from hiptune.model.job import Job, TuneRequest, TuneSettings
+from hiptune.model.miss import Fallback, Miss
+from hiptune.model.page import Page
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
+from hiptune.service import plan_id
 from hiptune.service.catalog import Catalog
 from hiptune.service.dispatch import Doorbell
+from hiptune.service.fallback import Fallbacks
+from hiptune.service.misses import MissCounter
 from hiptune.tuner.admission import admit
+
+# A miss is not queued again for this long after its job failed or was cancelled, however often it is asked for.
+REST_SECONDS = 600.0
+NO_DEVICE = "The database knows no device to plan for yet. `hiptune serve` or `hiptune tune` adds this machine's."
 
 
 class Service:
@@ -22,6 +32,8 @@ class Service:
         self.database = database
         self.catalog = Catalog(database)
         self.doorbell = Doorbell()
+        self.miss_counter = MissCounter(database)
+        self._fallbacks = Fallbacks(database, self.catalog)
 
     def best_json(self, problem_key: str, device: str | None) -> str | None:
         """The stored best, by one indexed read and with no parsing: quick enough for the event loop."""
@@ -36,18 +48,70 @@ class Service:
             return self.catalog.marked(Result.model_validate_json(row.document)).model_dump_json()
         return str(row.document)
 
-    def best(self, problem: Problem, device: str | None) -> Result | None:
-        document = self.best_json(problem.key, device)
-        return Result.model_validate_json(document) if document else None
+    def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None:
+        if document := self.best_json(problem.key, device):
+            return Result.model_validate_json(document)
+        self.count_miss(problem, device)
+        return self.fallback(problem, device) if fallback else None
+
+    def count_miss(self, problem: Problem, device: str | None) -> None:
+        """Writes nothing, so it too is quick enough for the event loop."""
+        if self.catalog.devices():
+            self.miss_counter.count(problem, self.catalog.select(device).key)
+
+    def misses(self, device: str | None, limit: int) -> list[Miss]:
+        device_key = None if device is None else self.catalog.select(device).key
+        self.miss_counter.flush()
+        with self.database.read() as connection:
+            return misses.most_missed(connection, device_key, limit)
+
+    def fallback(self, problem: Problem, device: str | None) -> Result:
+        if not self.catalog.devices():
+            raise HiptuneError(NO_DEVICE, "not_tuned")
+        return self._fallbacks.plan(problem, self.catalog.select(device))
+
+    def queue_miss(self, problem: Problem, device: str | None) -> Job:
+        """A job with the default options, which waits for a worker if none is alive."""
+        asked_at = time.time()
+        if not self.catalog.devices():
+            raise HiptuneError(NO_DEVICE, "not_tuned")
+        info, request = self.catalog.select(device), TuneRequest(problem=problem, settings=TuneSettings())
+        key = request.job_key(info.key)
+        with self.database.read() as connection:
+            job = jobs.shared(connection, key, asked_at) or jobs.gave_up(connection, key, asked_at - REST_SECONDS)
+        if job is None:
+            admit(problem, request.settings.options, info)
+            job = self._queue(request, info.key, asked_at)
+        return job
 
     def result(self, result_id: str) -> Result:
-        with self.database.read() as connection:
-            result = results.get(connection, result_id)
+        """A stored result, or the fallback plan that the id spells out."""
+        if result_id.startswith(plan_id.PREFIX):
+            result = self._fallbacks.result(result_id)
+        else:
+            with self.database.read() as connection:
+                result = results.get(connection, result_id)
         if result is None:
             raise HiptuneError(f"id: there is no result {result_id!r:.60}.", "not_found", "id")
         return self.catalog.marked(result)
 
+    def results(
+        self, where: Mapping[str, str], only_best: bool, stale: bool | None, limit: int, cursor: str | None
+    ) -> Page[Result]:
+        """Stored results, whose columns have the values in `where`."""
+        is_stale = results.is_stale(self.catalog.devices().values(), self.catalog.hashes)
+        conditions = [] if stale is None else [is_stale if stale else ~is_stale]
+        with self.database.read() as connection:
+            page = results.page(connection, where, only_best, limit, cursor, conditions)
+        return Page(items=[self.catalog.marked(result) for result in page.items], next=page.next)
+
+    def source(self, result: Result) -> str:
+        return self.artifact(result).source if result.match == "exact" else self._fallbacks.source(result)
+
     def artifact(self, result: Result) -> Artifact:
+        if result.match != "exact":
+            cause = "id: a fallback plan has no binary. Compile its source, or tune the problem."
+            raise HiptuneError(cause, "not_found", "id")
         with self.database.read() as connection:
             return results.artifact(connection, result)
 
@@ -70,11 +134,7 @@ class Service:
         if not served:
             cause = f"device: no worker for {device.key} is alive. Its stored results are still served."
             raise HiptuneError(cause, "no_worker", "device")
-        if job is None:
-            with self.database.write() as connection:
-                job = jobs.submit(connection, request, device.key, asked_at)
-            self.doorbell.ring()
-        return self.catalog.marked_job(job)
+        return self.catalog.marked_job(job or self._queue(request, device.key, asked_at))
 
     def job(self, job_id: str) -> Job:
         with self.database.read() as connection:
@@ -87,6 +147,12 @@ class Service:
         with self.database.write() as connection:
             jobs.cancel(connection, job_id)
         return self.job(job_id)
+
+    def _queue(self, request: TuneRequest, device_key: str, asked_at: float) -> Job:
+        with self.database.write() as connection:
+            job = jobs.submit(connection, request, device_key, asked_at)
+        self.doorbell.ring()
+        return job
 
     def _stored(self, request: TuneRequest, device_key: str) -> Result | None:
         templates = request.settings.templates

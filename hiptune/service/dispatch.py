@@ -1,12 +1,16 @@
 """The service's side of claim, heartbeat and report."""
 
 import threading
+from collections.abc import Sequence
 
-from hiptune.db import fleet, jobs
+from hiptune.db import fleet, jobs, neighbours, trials
 from hiptune.db.database import Database
+from hiptune.model.device import DeviceInfo
 from hiptune.model.job import Claim, Lease, WorkerInfo
-from hiptune.model.task import Progress, Report
+from hiptune.model.result import Trial
+from hiptune.model.task import Progress, Report, Task
 from hiptune.service.catalog import Catalog
+from hiptune.service.neighbours import NEIGHBOURS, read_neighbour
 
 IDLE_SECONDS = 1.0  # how soon an idle worker sees a lapsed lease, or a job that another process queued
 
@@ -42,17 +46,30 @@ class DatabaseDispatcher:
         with self._database.write() as connection:
             fleet.announce(connection, worker)
             claim = jobs.claim(connection, worker, self._only)
+            if claim:
+                trials.adopt(
+                    connection, claim.lease.job_id, claim.task.problem.key, worker.device, self._catalog.hashes
+                )
         if claim is None:
             self._doorbell.wait(rings, IDLE_SECONDS)
-        elif incumbent := claim.task.incumbent:
-            incumbent = incumbent.model_copy(update={"result": self._catalog.marked(incumbent.result)})
-            claim = Claim(lease=claim.lease, task=claim.task.model_copy(update={"incumbent": incumbent}))
-        return claim
+            return None
+        return Claim(lease=claim.lease, task=self._informed(claim.task, worker.device))
 
-    def heartbeat(self, lease: Lease, progress: Progress) -> bool:
+    def heartbeat(self, lease: Lease, progress: Progress, trials: Sequence[Trial]) -> bool:
         with self._database.write() as connection:
-            return jobs.heartbeat(connection, lease, progress)
+            return jobs.heartbeat(connection, lease, progress, trials)
 
     def report(self, lease: Lease, report: Report) -> None:
         with self._database.write() as connection:
             jobs.report(connection, lease, report)
+
+    def _informed(self, task: Task, device: DeviceInfo) -> Task:
+        """The task with all that earlier searches can tell it. Read apart from the claim, which holds up writers."""
+        catalog, incumbent = self._catalog, task.incumbent
+        if incumbent:
+            incumbent = incumbent.model_copy(update={"result": catalog.marked(incumbent.result)})
+        with self._database.read() as connection:
+            ids = neighbours.nearest(connection, task.problem, device.key, NEIGHBOURS)
+            near = tuple(read_neighbour(connection, catalog, result_id, device) for result_id in ids)
+            earlier = trials.earlier(connection, task.problem.key, device, catalog.hashes)
+        return task.model_copy(update={"incumbent": incumbent, "neighbours": near, "earlier": earlier})

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from math import inf
 from typing import Literal
@@ -10,14 +10,18 @@ from typing import Literal
 from hiptune.db.database import Database, database_path
 from hiptune.devices.backends import discover
 from hiptune.model.device import Backend, DeviceInfo
+from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job, TuneRequest
+from hiptune.model.miss import Fallback, Miss
+from hiptune.model.page import all_items
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
-from hiptune.service.core import Service
+from hiptune.service.core import NO_DEVICE, Service
 
 POLL_SECONDS = 0.05
 CANCEL_SECONDS = 30.0
+PAGE = 500
 
 
 class LocalService:
@@ -31,13 +35,19 @@ class LocalService:
     def _service(self) -> Service:  # opened late, because only tuning should create a file
         return Service(Database(self._path))
 
+    @cached_property
+    def _devices(self) -> list[DeviceInfo]:
+        return discover(self._backend)
+
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
         """Run one request on this machine. An interrupt cancels the job, which keeps the best so far."""
         from hiptune.service.crew import Crew  # loads Optuna
 
-        devices = discover(self._backend)
+        devices = self._devices  # first, so that a machine without one gets no database
         if request.settings.device is None:  # whatever other devices the database remembers
             request = TuneRequest.parse(request.body | {"device": devices[0].key})
+        elif request.settings.device in self._service.catalog.devices().keys() - {each.key for each in devices}:
+            devices = []  # another machine's job gives no reason to add this one to the database
         with Crew(self._service, devices) as crew:
             answer = self._service.submit(request)
             if isinstance(answer, Result):
@@ -49,8 +59,26 @@ class LocalService:
                 self._follow(self._service.cancel(answer.id), on_job, CANCEL_SECONDS)
                 raise
 
-    def best(self, problem: Problem, device: str | None) -> Result | None:
-        return self._service.best(problem, device) if os.path.exists(self._path) else None
+    def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None:
+        if os.path.exists(self._path):
+            return self._service.best(problem, device, fallback)
+        if fallback:
+            raise HiptuneError(NO_DEVICE, "not_tuned")
+        return None
+
+    def misses(self, device: str | None, limit: int) -> list[Miss]:
+        return self._service.misses(device, limit) if os.path.exists(self._path) else []
+
+    def stale(self, device: str | None) -> Iterator[Result]:
+        """The best results that are stale, by this machine's compiler as it is now."""
+        from hiptune.service.crew import Crew
+
+        if not os.path.exists(self._path):
+            return
+        known = [each for each in self._devices if each.key in self._service.catalog.devices()]
+        with Crew(self._service, known):  # which records that compiler
+            where = {} if device is None else {"device_key": self._service.catalog.select(device).key}
+        yield from all_items(lambda cursor: self._service.results(where, True, True, PAGE, cursor))
 
     def artifact(self, result: Result) -> Artifact:
         return self._service.artifact(result)
@@ -60,6 +88,7 @@ class LocalService:
 
     def close(self) -> None:
         if "_service" in vars(self):
+            self._service.miss_counter.flush()
             self._service.database.close()
 
     def _follow(self, job: Job, on_job: Callable[[Job], None] | None, seconds: float) -> Job:

@@ -53,6 +53,13 @@ def problem_parameters(required: bool) -> list[Schema]:
     return [{"in": "query", "schema": text} | parameter for parameter in parameters]
 
 
+def parameters_of(kind: type[BaseModel]) -> list[Schema]:
+    fields = kind.model_json_schema()["properties"]
+    return [
+        {"in": "query", "name": name, "description": it["description"], "schema": it} for name, it in fields.items()
+    ]
+
+
 def add_problem_schemas(schemas: dict[str, Schema]) -> None:
     """Describe each op twice: as answers echo it, and as `/tune` takes it."""
     settings = _properties(TuneSettings, schemas)

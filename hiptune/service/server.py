@@ -1,5 +1,6 @@
 """Serving the application with uvicorn."""
 
+import asyncio
 import socket
 
 import uvicorn
@@ -10,19 +11,34 @@ from hiptune.service.core import Service
 from hiptune.service.waiting import WaitingRoom
 
 SHUTDOWN_SECONDS = 5  # for connections that are still sending or receiving
+FLUSH_SECONDS = 5.0
 
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self.room = WaitingRoom(service.database)
+        self._miss_counter = service.miss_counter
         app = create_app(service, self.room)
         super().__init__(
             uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
 
+    async def main_loop(self) -> None:
+        flusher = asyncio.create_task(self._flush_misses())
+        try:
+            await super().main_loop()
+        finally:
+            flusher.cancel()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.room.close()  # waiting requests get their 202, and their jobs resume at the next start
         await super().shutdown(sockets)
+        await asyncio.to_thread(self._miss_counter.flush)
+
+    async def _flush_misses(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            await asyncio.to_thread(self._miss_counter.flush)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -5,6 +5,7 @@ import threading
 
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Claim, Dispatcher, Lease, WorkerInfo
+from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
 from hiptune.tuner.tuner import Tuner
 
@@ -21,9 +22,11 @@ class Worker:
         self._ordinal = ordinal
         self._tuner: Tuner | None = None
         self._progress = Progress()
+        self._trials: list[Trial] = []  # of the job in hand
+        self._sent = 0
 
     def run(self, stopping: threading.Event) -> None:
-        """Serve jobs until `stopping` is set. A search cut short by that is not reported."""
+        """Serve jobs until `stopping` is set. A search cut short by that leaves only its trials."""
         try:
             while not stopping.is_set():
                 try:
@@ -36,7 +39,7 @@ class Worker:
             self._close_tuner()
 
     def _serve(self, claim: Claim, stopping: threading.Event) -> None:
-        self._progress = Progress()
+        self._progress, self._trials, self._sent = Progress(), [], 0
         cancelled, finished = threading.Event(), threading.Event()
 
         def beat() -> None:
@@ -52,27 +55,32 @@ class Worker:
         finally:
             finished.set()
             heart.join()
+        self._trials += report.trials  # once more, because the final check may have changed an outcome
+        self._heartbeat(claim.lease)  # all that a stopped search leaves, and a failed one's last progress
         if not stopping.is_set() or (report.answer and report.answer.result.complete):
-            self._heartbeat(claim.lease)  # the last progress, which a failed or cancelled job keeps
             self._dispatcher.report(claim.lease, report)
 
     def _heartbeat(self, lease: Lease) -> bool:
+        unsent = self._trials[self._sent :]
         try:
-            return self._dispatcher.heartbeat(lease, self._progress)
+            go_on = self._dispatcher.heartbeat(lease, self._progress, unsent)
         except Exception:  # the lease outlives many missed beats, so the search goes on
             log.exception("A heartbeat of job %s failed", lease.job_id)
             return True
+        self._sent += len(unsent)
+        return go_on
 
     def _tune(self, claim: Claim, cancelled: threading.Event) -> Report:
         try:
             self._tuner = self._tuner or Tuner(self._info.device, self._ordinal)
-            return self._tuner.tune(claim.task, self._note, cancelled)
+            return self._tuner.tune(claim.task, self._note, cancelled, on_trial=self._trials.append)
         except HiptuneError as error:
-            return Report(answer=None, error=error.detail)
+            cause = error.detail
         except Exception as error:
             log.exception("Job %s failed", claim.lease.job_id)
             self._close_tuner()  # its children are in an unknown state
-            return Report(answer=None, error=f"{type(error).__name__}: {error}")
+            cause = f"{type(error).__name__}: {error}"
+        return Report(answer=None, trials=tuple(self._trials), error=cause)
 
     def _note(self, progress: Progress) -> None:
         self._progress = progress

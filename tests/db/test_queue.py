@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import update
 
-from hiptune.db import fleet, jobs, results, tables
+from hiptune.db import fleet, jobs, results, tables, trials
 from hiptune.db.database import Database
 from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest, WorkerInfo
@@ -163,7 +163,7 @@ def test_reporting_twice_stores_once(db):
     lease = jobs.claim(db, AMD).lease
     jobs.report(db, lease, found("a"))
     jobs.report(db, lease, found("a"))
-    assert results.trials_of(db, "a") == [TRIAL]
+    assert trials.of_result(db, "a") == [TRIAL]
 
 
 def test_the_same_id_gets_fresh_timings_and_more_trials(db):
@@ -171,7 +171,7 @@ def test_the_same_id_gets_fresh_timings_and_more_trials(db):
     run(db, found("a", 6.0, complete=False))
     stored = best(db)
     assert (stored.timing.median_us, stored.created_at, stored.complete) == (6.0, first.created_at, True)
-    assert results.trials_of(db, "a") == [TRIAL, TRIAL]
+    assert trials.of_result(db, "a") == [TRIAL, TRIAL]
 
 
 def test_the_tuner_decides_what_is_best_and_old_ids_stay(db):
@@ -201,3 +201,11 @@ def test_pages_cover_every_job_once_while_more_arrive(db):
     second = jobs.page(db, None, 2, first.next)
     assert [job.id for job in first.items + second.items] == ids[::-1]
     assert second.next is None
+
+
+def test_a_job_whose_op_is_gone_does_not_hold_up_the_queue(db):
+    submit(db, seed=1)
+    db.execute(update(tables.jobs).values(problem='{"op": "removed"}'))
+    job = submit(db)
+    assert jobs.claim(db, AMD) is None
+    assert jobs.claim(db, AMD).lease.job_id == job.id

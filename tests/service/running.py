@@ -53,8 +53,8 @@ class Process(subprocess.Popen):
 
 
 class Served(Process):
-    def __init__(self, db, backend="cpu"):
-        super().__init__("serve", "--port", 0, "--backend", backend, "--db", db)
+    def __init__(self, db, backend="cpu", **options):
+        super().__init__("serve", "--port", 0, "--backend", backend, "--db", db, **options)
         self.db = db
         self.url = next(found[0] for line in self.stdout if (found := re.search(r"http://\S+", line)))
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)

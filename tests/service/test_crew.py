@@ -21,7 +21,7 @@ def test_a_stop_requeues_a_job_whose_device_is_still_busy(tmp_path, monkeypatch)
         def __init__(self, device, ordinal):
             self.close = closed.set
 
-        def tune(self, task, on_progress, cancelled):
+        def tune(self, task, on_progress, cancelled, on_trial):
             busy.set()
             let_go.wait(PATIENCE)
             return Report(answer=None)

@@ -3,56 +3,18 @@
 import asyncio
 import json
 import re
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from hiptune.db import fleet
-from hiptune.db.database import Database
 from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest, WorkerInfo
 from hiptune.model.task import Report
-from hiptune.service.core import Service
-from hiptune.service.dispatch import DatabaseDispatcher
 from hiptune.service.reading import MAX_BODY_BYTES
-from hiptune.service.server import Server, listen, url_of
+from tests.service.bare import AMD, NVIDIA, refusal, serving
 from tests.service.running import GEMM, PATIENCE, eventually
-
-AMD = WorkerInfo(id="amd", device=describe("gfx942"))
-NVIDIA = WorkerInfo(id="nvidia", device=describe("sm_90"))
-
-
-@contextmanager
-def serving(path):
-    with closing(Database(path)) as database, listen("127.0.0.1", 0) as listener:
-        service = Service(database)
-        server = Server(service)
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-
-        def join(*workers):
-            with database.write() as connection:
-                for worker in workers:
-                    fleet.announce(connection, worker)
-            service.catalog.refresh()
-
-        dispatcher = DatabaseDispatcher(database, service.catalog, service.doorbell, None)
-        try:
-            with httpx.Client(base_url=url_of(listener), timeout=PATIENCE, trust_env=False) as http:
-                yield SimpleNamespace(http=http, join=join, database=database, dispatcher=dispatcher, room=server.room)
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-@pytest.fixture
-def bare(tmp_path):
-    with serving(tmp_path / "hiptune.db") as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -60,12 +22,6 @@ def http(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("routes") / "hiptune.db") as running:
         running.join(AMD)
         yield running.http
-
-
-def refusal(response):
-    body = response.json()
-    assert body.keys() - {"job"} == {"detail", "code", "field"}
-    return response.status_code, body["code"], body["field"]
 
 
 def test_without_a_live_worker_tuning_is_unavailable_and_lookups_work(bare):
@@ -166,6 +122,7 @@ def gemm_with(text):
         pytest.param(gemm_with(f'"batch": "{"9" * 5000}"'), "batch", "integer", id="long string"),
         (gemm_with('"budget": {"seconds": Infinity}'), "budget.seconds", "less than"),
         (gemm_with('"trials": 5'), "trials", '"budget": {"trials"'),
+        (gemm_with('"sampler": "grid"'), "sampler", "'exhaustive'"),
         (gemm_with('"wait": 0'), "wait", "?wait="),
         (gemm_with('"device": "\\u0000"'), "device", "none of the devices"),
         (gemm_with('"dtype": {"a": 1}'), "dtype", "fp32"),
@@ -194,8 +151,13 @@ def test_a_bad_body_names_its_field_and_cause(http, body, field, cause):
         ("GET /best?op=gemm&shape=8x8x8&shape=9x9x9", (422, "invalid", "shape")),
         ("GET /best?op=gemm&shape=8x8x8&alpha=nan", (422, "invalid", "alpha")),
         ("GET /best?op=gemm&shape=8x8x8&device=", (422, "invalid", "device")),
-        ("GET /best?op=gemm&shape=8x8x8&fallback=nearest", (422, "unsupported", "fallback")),
-        ("GET /best?op=gemm&shape=8x8x8&tune=true", (422, "unsupported", "tune")),
+        ("GET /best?op=gemm&shape=8x8x8&fallback=any", (422, "invalid", "fallback")),
+        ("GET /best?op=gemm&shape=900000x900000x8&fallback=nearest", (422, "too_large", "shape")),
+        ("GET /best?op=gemm&shape=900000x900000x8&tune=true", (422, "too_large", "shape")),
+        ("GET /misses?limit=0", (422, "invalid", "limit")),
+        ("GET /misses?device=cuda", (422, "invalid", "device")),
+        ("GET /results?stale=perhaps", (422, "invalid", "stale")),
+        ("GET /best?op=gemm&shape=8x8x8&tune=soon", (422, "invalid", "tune")),
         ("GET /templates?op=gemm", (422, "invalid", "m")),
         ("POST /tune?wait=-1", (422, "invalid", "wait")),
         ("POST /tune?wait=nan", (422, "invalid", "wait")),

@@ -28,6 +28,11 @@ def execute(db, statement, *values):
         connection.execute(statement, values)
 
 
+def loose_trials(db):
+    with closing(sqlite3.connect(db, timeout=PATIENCE)) as connection:
+        return connection.execute("SELECT count(*) FROM trials WHERE result_id IS NULL").fetchone()[0]
+
+
 def test_a_result_is_a_verified_plan_with_timings(server, tuned):
     [device] = server.http.get("/devices").json()
     assert (tuned["match"], tuned["verified"], tuned["stale"]) == ("exact", True, False)
@@ -157,15 +162,20 @@ def test_jobs_and_results_outlive_a_stop_and_a_crash(tmp_path):
         assert first.stop() == 0
         assert first.family() == []
         assert (waiter.result().status_code, waiter.result().headers["location"]) == (202, path)
+    after_stop = loose_trials(db)
     with Served(db) as second:
         assert second.http.get("/best", params=GEMM).json() == result
-        eventually(lambda: second.http.get(path).json()["state"] == "running")
+        eventually(lambda: loose_trials(db) > after_stop)
         second.stop(signal.SIGKILL)
         eventually(lambda: not second.family())
+    after_crash = loose_trials(db)
     # Spare the test the wait for the lease to lapse, and the hour's search.
     execute(db, "UPDATE jobs SET lease_until = 0, options = ?", json.dumps({"budget": {"trials": 1}}))
     with Served(db) as third:
         job = third.http.get(path, params={"wait": PATIENCE}).json()
         assert (job["state"], job["attempts"]) == ("done", 2)
+        trials = third.http.get(f"/results/{job['result']['id']}/trials").json()
+        assert len(trials) >= after_crash > after_stop > 0
+        assert {trial["outcome"] for trial in trials} == {"ok"}
         assert third.stop(signal.SIGINT) == 0
         assert third.family() == []

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hiptune.db import jobs
-from hiptune.db.paging import Page
 from hiptune.model.job import Job, JobState
+from hiptune.model.page import Page
 from hiptune.model.problem import AnyCase
 from hiptune.service.core import Service
 from hiptune.service.errors import documented

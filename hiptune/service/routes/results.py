@@ -6,11 +6,11 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from hiptune.db import results
-from hiptune.db.paging import Page
+from hiptune.db import trials
 from hiptune.model.dtype import DType
 from hiptune.model.errors import invalid
 from hiptune.model.ops import PROBLEM_TYPES
+from hiptune.model.page import Page
 from hiptune.model.problem import AnyCase
 from hiptune.model.result import Result, Trial
 from hiptune.service.core import Service
@@ -24,6 +24,7 @@ class Filter(Paging):
     template: Annotated[str | None, AnyCase] = None
     device: str | None = None
     best: bool = Field(False, description="Only the results that `/best` serves now.")
+    stale: bool | None = Field(None, description="Only the results that are stale, or only those that are not.")
 
 
 class BinaryResponse(Response):
@@ -42,23 +43,21 @@ def router(service: Service) -> APIRouter:
         where = query.model_dump(mode="json", include={"op", "dtype", "template"}, exclude_none=True)
         if query.device is not None:
             where["device_key"] = service.catalog.select(query.device).key
-        with service.database.read() as connection:
-            page = results.page(connection, where, query.best, query.limit, query.cursor)
-        return Page(items=[service.catalog.marked(result) for result in page.items], next=page.next)
+        return service.results(where, query.best, query.stale, query.limit, query.cursor)
 
     @routes.get("/{id}", responses=missing)
     def get_result(id: str) -> Result:
-        """One result. An id names one plan and source for good."""
+        """One result or fallback plan. An id names one plan and source for good."""
         return service.result(id)
 
     @routes.get("/{id}/source", responses=missing, response_class=PlainTextResponse)
     def get_source(id: str) -> str:
         """The result's one self-contained source file."""
-        return service.artifact(service.result(id)).source
+        return service.source(service.result(id))
 
     @routes.get("/{id}/binary", responses=missing, response_class=BinaryResponse)
     def get_binary(id: str) -> Response:
-        """The code object that was verified."""
+        """The code object that was verified. A fallback plan has none."""
         return BinaryResponse(service.artifact(service.result(id)).binary)
 
     @routes.get("/{id}/trials", responses=missing)
@@ -66,6 +65,6 @@ def router(service: Service) -> APIRouter:
         """Every trial of every search that ended in this result, oldest first."""
         result = service.result(id)
         with service.database.read() as connection:
-            return results.trials_of(connection, result.id)
+            return trials.of_result(connection, result.id)
 
     return routes

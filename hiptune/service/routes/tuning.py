@@ -1,7 +1,5 @@
-"""`/tune` and `/best`."""
+"""`/tune`."""
 
-import json
-from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -9,12 +7,11 @@ from fastapi.concurrency import run_in_threadpool
 
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job, TuneRequest
-from hiptune.model.ops import parse_problem
 from hiptune.model.result import Result
 from hiptune.service import openapi
 from hiptune.service.core import Service
 from hiptune.service.errors import JobError, documented, error_response
-from hiptune.service.reading import json_body, query_fields
+from hiptune.service.reading import json_body
 from hiptune.service.routes.parameters import Wait
 from hiptune.service.waiting import WaitingRoom
 
@@ -23,20 +20,6 @@ JSON = "application/json"
 
 def router(service: Service, room: WaitingRoom) -> APIRouter:
     routes = APIRouter(tags=["tuning"])
-
-    @routes.get(
-        "/best",
-        response_model=Result,
-        responses=documented({404: "The problem has not been tuned on this device."}),
-        openapi_extra={"parameters": openapi.problem_parameters(required=True)},
-    )
-    async def best(request: Request) -> Response:
-        """The stored best result for a problem. Never waits on a GPU, and needs no live worker."""
-        query = request.scope["query_string"]
-        if document := service.best_json(*_lookup(query)):
-            return Response(document, media_type=JSON)
-        fix = f"To tune it, POST /tune with {json.dumps(query_fields(query))}"
-        raise HiptuneError(f"This problem has not been tuned on this device. {fix}", "not_tuned")
 
     @routes.post(
         "/tune",
@@ -69,15 +52,3 @@ def router(service: Service, room: WaitingRoom) -> APIRouter:
             return error_response(error, job)
 
     return routes
-
-
-@lru_cache(maxsize=1024)  # parsing a problem costs more than reading its result
-def _lookup(query: bytes) -> tuple[str, str | None]:
-    """The problem key and the device that a query asks for."""
-    fields = query_fields(query)
-    for name in ("fallback", "tune"):
-        if name in fields:
-            cause = f"{name}: /best serves only exact matches. Leave this out, and POST a miss to /tune."
-            raise HiptuneError(cause, "unsupported", name)
-    device = fields.pop("device", None)
-    return parse_problem(fields).key, device

@@ -44,12 +44,36 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "lanes",
+        sa.Column("lane", sa.BigInteger, primary_key=True),
+        sa.Column("position", sa.Double, primary_key=True),
+        sa.Column("problem_key", sa.Text, primary_key=True),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "misses",
+        sa.Column("problem_key", sa.Text, primary_key=True),
+        sa.Column("device_key", sa.Text, sa.ForeignKey("devices.key"), primary_key=True),
+        sa.Column("op", sa.Text, nullable=False),
+        sa.Column("problem", sa.Text, nullable=False),
+        sa.Column("count", sa.BigInteger, nullable=False),
+        sa.Column("last_missed_at", sa.Double, nullable=False),
+        sa.Index("misses_by_count", "count", "last_missed_at"),
+        sa.Index("misses_by_age", "last_missed_at"),
+    )
+    op.create_table(
         "trials",
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("problem_key", sa.Text, nullable=False),
         sa.Column("device_key", sa.Text, sa.ForeignKey("devices.key"), nullable=False),
         sa.Column("result_id", sa.Text, sa.ForeignKey("results.id")),
+        sa.Column("job_id", sa.Text, nullable=False),
+        sa.Column("attempt", sa.Text, nullable=False),
+        sa.Column("candidate", sa.Text, nullable=False),
+        sa.Column("template_sha256", sa.Text, nullable=False),
+        sa.Column("compiler", sa.Text, nullable=False),
         sa.Column("document", sa.Text, nullable=False),
+        sa.Index("trials_by_attempt", "attempt", "candidate", unique=True),
         sa.Index("trials_by_result", "result_id"),
         sa.Index("trials_by_problem", "problem_key", "device_key"),
     )

@@ -1,0 +1,71 @@
+"""Finding the tuned problems that are nearest to a given one, at a cost that does not grow with their number.
+
+An index has one dimension, and problems have several. So each tuned problem is filed in a few lanes, each of
+which holds problems that agree in something, ordered by one number. A look-up reads the few on either side of
+its own place in each of its lanes, and ranks those by their real distance.
+"""
+
+import hashlib
+import json
+from math import floor
+
+from sqlalchemy import Connection, bindparam, func, select, union_all
+from sqlalchemy.dialects.sqlite import insert
+
+from hiptune.db.tables import best, lanes, results
+from hiptune.model.ops import parse_problem
+from hiptune.model.problem import Problem
+from hiptune.model.similarity import Profile
+
+REACH = 8  # problems read on each side, in each lane
+_CELL_DOUBLINGS = 2
+
+_IN_LANE = select(lanes.c.problem_key).where(lanes.c.lane == bindparam("lane")).limit(REACH)
+_SIDES = (
+    _IN_LANE.where(lanes.c.position >= bindparam("position")).order_by(lanes.c.position),
+    _IN_LANE.where(lanes.c.position < bindparam("position")).order_by(lanes.c.position.desc()),
+)
+BESIDE = union_all(*(select(side.subquery()) for side in _SIDES))
+PROBLEMS = (
+    select(results.c.id, func.json_extract(results.c.document, "$.problem"))
+    .join_from(best, results, best.c.result_id == results.c.id)
+    .where(best.c.problem_key.in_(bindparam("problems", expanding=True)), best.c.device_key == bindparam("device"))
+)
+
+
+def file(connection: Connection, problem: Problem, device_key: str) -> None:
+    """Let look-ups find a problem that now has a best result."""
+    rows = [place | {"problem_key": problem.key} for place in places(problem, device_key)]
+    connection.execute(insert(lanes).on_conflict_do_nothing(), rows)
+
+
+def nearest(connection: Connection, problem: Problem, device_key: str, count: int) -> list[str]:
+    """The ids of the best results of other problems of this op and dtype, the nearest first."""
+    keys = {key for place in places(problem, device_key) for key in connection.scalars(BESIDE, place)}
+    found = connection.execute(PROBLEMS, {"problems": list(keys - {problem.key}), "device": device_key})
+    profile = Profile.of(problem)
+    ranked = sorted((profile.distance(Profile.of(parse_problem(json.loads(text)))), id_) for id_, text in found)
+    return [result_id for _, result_id in ranked[:count]]
+
+
+def places(problem: Problem, device_key: str) -> list[dict[str, int | float | str]]:
+    """A problem's lanes and its position in each. A change here, or in `Profile`, needs a migration that refiles."""
+    profile = Profile.of(problem)
+    kind, extents = profile.kind, profile.extents
+    # Rounded, so that a lane does not hang on the last bit of one C library's logarithm.
+    rounded = {name: [round(log, 6) for log in logs] for name, logs in extents.items()}
+    cell = [floor(log / _CELL_DOUBLINGS + 0.5) for logs in extents.values() for log in logs]
+    positions = [
+        *((["all but one extent", kind, rounded | {name: None}], sum(logs)) for name, logs in extents.items()),
+        (["roughly the extents", kind, cell], profile.size),
+        (["the kind", kind], profile.size),
+        (["only the op and dtype"], profile.size),
+    ]
+    return [
+        {"lane": _number([device_key, problem.op, problem.dtype.value, agreement]), "position": position}
+        for agreement, position in positions
+    ]
+
+
+def _number(description: object) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(description, sort_keys=True).encode()).digest()[:8], signed=True)

@@ -1,0 +1,99 @@
+"""`/best`."""
+
+import asyncio
+import json
+import logging
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field, ValidationError
+
+from hiptune.model.errors import HiptuneError, from_validation, invalid
+from hiptune.model.miss import Fallback
+from hiptune.model.ops import parse_problem
+from hiptune.model.problem import AnyCase, Problem
+from hiptune.model.record import Input
+from hiptune.model.result import Result
+from hiptune.service import openapi
+from hiptune.service.core import Service
+from hiptune.service.errors import documented
+from hiptune.service.reading import query_fields
+
+PLANNING_THREADS = 4  # a burst of new shapes must leave threads and cores to everything else
+
+log = logging.getLogger(__name__)
+
+
+class OnMiss(Input):
+    fallback: Annotated[Fallback | None, AnyCase] = Field(
+        None, description="Answer a miss with a plan from the nearest tuned problem, or else the default."
+    )
+    tune: bool = Field(False, description="Queue a search for a miss.")
+
+
+class Lookup(NamedTuple):
+    problem: Problem
+    key: str
+    device: str | None
+    on_miss: OnMiss
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["tuning"])
+    planning = asyncio.Semaphore(PLANNING_THREADS)
+
+    @routes.get(
+        "/best",
+        response_model=Result,
+        responses=documented({404: "The problem has not been tuned on this device."}),
+        openapi_extra={"parameters": openapi.problem_parameters(required=True) + openapi.parameters_of(OnMiss)},
+    )
+    async def best(request: Request) -> Response:
+        """The stored best result for a problem. Never waits on a GPU, and needs no live worker."""
+        query = request.scope["query_string"]
+        lookup = _lookup(query)
+        if document := service.best_json(lookup.key, lookup.device):
+            return Response(document, media_type="application/json")
+        # Any page can make a browser send a GET, and this one would start work.
+        if lookup.on_miss.tune and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise invalid("tune", "a page from another origin may not queue jobs")
+        service.count_miss(lookup.problem, lookup.device)
+        if not (lookup.on_miss.fallback or lookup.on_miss.tune):
+            body = {name: value for name, value in query_fields(query).items() if name not in OnMiss.model_fields}
+            raise _not_tuned(f"To tune it, POST /tune with {json.dumps(body)}")
+        async with planning:
+            result = await run_in_threadpool(_answer_miss, service, lookup)
+        return Response(result.model_dump_json(), media_type="application/json")
+
+    return routes
+
+
+def _answer_miss(service: Service, lookup: Lookup) -> Result:
+    if not lookup.on_miss.fallback:
+        job = service.queue_miss(lookup.problem, lookup.device)
+        raise _not_tuned(f"Its job is /jobs/{job.id} ({job.state}).")
+    plan = service.fallback(lookup.problem, lookup.device)
+    if lookup.on_miss.tune:
+        try:
+            service.queue_miss(lookup.problem, lookup.device)
+        except HiptuneError as error:  # such as one too large to tune, whose plan is as good as ever
+            log.warning("A miss was not queued: %s", error.detail)
+    return plan
+
+
+def _not_tuned(advice: str) -> HiptuneError:
+    return HiptuneError(f"This problem has not been tuned on this device. {advice}", "not_tuned")
+
+
+@lru_cache(maxsize=1024)  # parsing a problem costs more than reading its result
+def _lookup(query: bytes) -> Lookup:
+    fields = query_fields(query)
+    try:
+        on_miss = OnMiss.model_validate({name: fields.pop(name) for name in OnMiss.model_fields if name in fields})
+    except ValidationError as error:
+        raise from_validation(error) from None
+    device = fields.pop("device", None)
+    problem = parse_problem(fields)
+    return Lookup(problem, problem.key, device, on_miss)
