@@ -8,9 +8,11 @@ from hiptune.client.connection import Connection
 from hiptune.client.kernel import Kernel
 from hiptune.client.loading import load_best
 from hiptune.model.job import TuneRequest
+from hiptune.model.miss import Fallback
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
+from hiptune.model.task import SamplerName
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -33,30 +35,55 @@ class Client:
         device: str | None = None,
         templates: Sequence[str] | None = None,
         seed: int | None = None,
+        sampler: SamplerName | None = None,
         force: bool = False,
     ) -> Result:
         """The stored result or, with none or with `force`, that of a search, however long it takes.
 
         `budget` has `trials`, `seconds` or both. An interrupt leaves the job running on the service.
         """
-        settings = {"budget": budget, "device": device, "templates": templates, "seed": seed, "force": force}
+        settings = {
+            "budget": budget,
+            "device": device,
+            "templates": templates,
+            "seed": seed,
+            "sampler": sampler,
+            "force": force,
+        }
         fields = problem if isinstance(problem, Mapping) else parse_problem(problem).model_dump()
         given = {name: value for name, value in settings.items() if value is not None and value is not False}
         return self._connection.tune(TuneRequest.parse({**fields, **given}))
 
-    def best(self, problem: Mapping[str, Any] | Problem, *, device: str | None = None) -> Result | None:
-        """The stored best, or None if the problem has not been tuned."""
-        return self._connection.best(parse_problem(problem), device)
+    def best(
+        self,
+        problem: Mapping[str, Any] | Problem,
+        *,
+        device: str | None = None,
+        fallback: Fallback | None = None,
+        tune: bool = False,
+    ) -> Result | None:
+        """The stored best, or None if the problem has not been tuned.
+
+        With `fallback="nearest"`, a miss gives an unverified plan from the nearest tuned problem, or else the
+        default. With `tune`, a miss also queues a search, for which this does not wait.
+        """
+        return self._connection.best(parse_problem(problem), device, fallback, tune)
 
     def kernel(
-        self, problem: Mapping[str, Any] | Problem, *, backend: str = "auto", ordinal: int | None = None
+        self,
+        problem: Mapping[str, Any] | Problem,
+        *,
+        fallback: Fallback | None = None,
+        backend: str = "auto",
+        ordinal: int | None = None,
     ) -> Kernel:
         """The stored best for this machine's device, loaded and ready to call.
 
+        With `fallback="nearest"`, a miss gives the plan that `best` would, compiled and verified on this machine.
         `auto` takes this machine's GPU if the service knows its model, and otherwise its CPU. `ordinal` picks
         among several GPUs; it defaults to PyTorch's current one.
         """
-        return load_best(self._connection, parse_problem(problem), backend, ordinal)
+        return load_best(self._connection, parse_problem(problem), backend, ordinal, fallback)
 
     def close(self) -> None:
         """Close the connections. Loaded kernels go on working."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from hiptune.model.device import DeviceId
 from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.job import Job, TuneRequest
+from hiptune.model.miss import Fallback, Miss
+from hiptune.model.page import Page, all_items
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
@@ -56,23 +58,42 @@ class Connection:
             job = _read(self._send("GET", f"/jobs/{job.id}", params=wait), Job)
         return job.outcome()
 
-    def best(self, problem: Problem, device: str | None) -> Result | None:
+    def best(
+        self, problem: Problem, device: str | None, fallback: Fallback | None = None, tune: bool = False
+    ) -> Result | None:
         fields = problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
         query = {name: "x".join(map(str, it)) if isinstance(it, list) else it for name, it in fields.items()}
-        if device:
-            query["device"] = device
+        query |= _given(device=device or None, fallback=fallback, tune=tune or None)
         try:
             return _read(self._send("GET", "/best", params=query), Result)
         except HiptuneError as error:
-            if error.code == "not_tuned":
+            if error.code == "not_tuned" and fallback is None:
                 return None
             raise
 
-    def artifact(self, result: Result) -> Artifact:
-        source, binary = (self._send("GET", f"/results/{result.id}/{part}") for part in ("source", "binary"))
+    def misses(self, device: str | None, limit: int) -> list[Miss]:
+        return _read(self._send("GET", "/misses", params=_given(device=device, limit=limit)), list[Miss])
+
+    def stale(self, device: str | None) -> Iterator[Result]:
+        """The best results that are stale."""
+
+        def read(cursor: str | None) -> Page[Result]:
+            query = _given(best=True, stale=True, device=device, cursor=cursor)
+            return _read(self._send("GET", "/results", params=query), Page[Result])
+
+        return all_items(read)
+
+    def source(self, result: Result) -> str:
+        source = self._send("GET", f"/results/{result.id}/source")
         if hashlib.sha256(source.content).hexdigest() != result.source_sha256:
             raise HiptuneError(f"The source of result {result.id} does not match its hash.", "bad_response")
-        return Artifact(result=result, source=source.text, binary=binary.content)
+        return source.text
+
+    def binary(self, result: Result) -> bytes:
+        return self._send("GET", f"/results/{result.id}/binary").content
+
+    def artifact(self, result: Result) -> Artifact:
+        return Artifact(result=result, source=self.source(result), binary=self.binary(result))
 
     def devices(self) -> list[DeviceId]:
         return _read(self._send("GET", "/devices"), list[DeviceId])
@@ -96,6 +117,10 @@ class Connection:
             detail = f"{self._url} answered {response.status_code} {response.reason_phrase}, not as hiptune does."
             refusal = HiptuneError(detail, "bad_response")
         raise refusal
+
+
+def _given(**parameters: Any) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if value is not None}
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -33,7 +33,8 @@ class Kernel:
 
     def __repr__(self) -> str:
         result = self.result
-        return f"<Kernel {result.id}: {result.template}({', '.join(self._names)}) on {result.device.key}>"
+        name = result.id if result.match == "exact" else result.match  # a fallback's id fills lines
+        return f"<Kernel {name}: {result.template}({', '.join(self._names)}) on {result.device.key}>"
 
 
 class _Caller:

@@ -1,4 +1,4 @@
-"""Finding this machine's device, and loading a stored result on it."""
+"""Finding this machine's device, and loading a stored result or a fallback plan on it."""
 
 import sys
 from contextlib import suppress
@@ -11,8 +11,9 @@ from hiptune.devices import backends
 from hiptune.devices.base import Device, DeviceError, Module
 from hiptune.model.device import Backend
 from hiptune.model.errors import HiptuneError, invalid
+from hiptune.model.miss import Fallback
 from hiptune.model.problem import Problem
-from hiptune.model.task import Artifact
+from hiptune.model.result import Result
 
 _BACKENDS: tuple[Backend, ...] = get_args(Backend)  # GPUs first
 
@@ -21,7 +22,9 @@ _modules: dict[tuple[str, int], Module] = {}
 _open = cache(backends.open_device)
 
 
-def load_best(connection: Connection, problem: Problem, backend: str, ordinal: int | None) -> Kernel:
+def load_best(
+    connection: Connection, problem: Problem, backend: str, ordinal: int | None, fallback: Fallback | None
+) -> Kernel:
     backend = str(backend).lower()
     if backend not in ("auto", *_BACKENDS):
         raise invalid("backend", f"must be auto or one of {', '.join(_BACKENDS)}, got {backend!r:.60}")
@@ -39,33 +42,33 @@ def load_best(connection: Connection, problem: Problem, backend: str, ordinal: i
             reasons.append(error.detail)
             continue
         if any(each.key == device.info.key for each in known):
-            return _load(connection, problem, device, index)
+            return _load(connection, problem, device, index, fallback)
         reasons.append(f"It has never seen {device.info.key}.")
     raise HiptuneError(" ".join(["The service has no results for this machine.", *reasons]), "not_tuned")
 
 
-def _load(connection: Connection, problem: Problem, device: Device, ordinal: int) -> Kernel:
-    result = connection.best(problem, device.info.key)
+def _load(connection: Connection, problem: Problem, device: Device, ordinal: int, fallback: Fallback | None) -> Kernel:
+    result = connection.best(problem, device.info.key, fallback)
     if result is None:
         cause = f"This problem has not been tuned on {device.info.key}. `Client.tune` does that."
         raise HiptuneError(cause, "not_tuned")
     try:
         if (result.id, ordinal) not in _modules:
-            _modules.setdefault((result.id, ordinal), _module(connection.artifact(result), device, ordinal))
+            _modules.setdefault((result.id, ordinal), _module(connection, result, device, ordinal))
         launchers = [_modules[result.id, ordinal].launcher(launch) for launch in result.launches]
     except DeviceError as error:
         raise HiptuneError(f"Result {result.id} does not load on this device: {error}.", "device") from error
     return Kernel(result, launchers, None if device.info.backend == "cpu" else ordinal)
 
 
-def _module(artifact: Artifact, device: Device, ordinal: int) -> Module:
+def _module(connection: Connection, result: Result, device: Device, ordinal: int) -> Module:
     # A CPU binary suits only the machine that built it. A GPU's may need other target features or drivers.
-    if device.info.backend != "cpu":
+    if result.verified and device.info.backend != "cpu":
         with suppress(DeviceError):
-            return device.load(artifact.binary)
+            return device.load(connection.binary(result))
     from hiptune.tuner.check import verified_binary  # the templates and verifier, which few clients need
 
-    return device.load(verified_binary(artifact.result, artifact.source, device.info, ordinal))
+    return device.load(verified_binary(result, connection.source(result), device.info, ordinal))
 
 
 def _current_gpu() -> int:

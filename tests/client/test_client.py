@@ -47,11 +47,20 @@ def test_tune_polls_to_the_end_and_best_then_finds_it(server, monkeypatch):
         assert client.tune(CONV | {"budget": {"trials": 1}}, force=True).search.trials == 1
 
 
+def test_the_sampler_reaches_the_job(server):
+    with Client(server.url) as client:
+        client.tune(GEMM, budget={"trials": 1}, sampler="random", force=True)
+    assert server.http.get("/jobs?limit=1").json()["items"][0]["options"]["sampler"] == "random"
+
+
 def test_refusals_keep_their_code_and_field(server):
     with Client(server.url) as client:
         for call, field in [
             (lambda: client.tune(GEMM, device="gfx942"), "device"),
             (lambda: client.tune(GEMM, budget={"trials": 0}), "budget.trials"),
+            (lambda: client.tune(GEMM, sampler="grid"), "sampler"),
+            (lambda: client.best(GEMM, fallback="any"), "fallback"),
+            (lambda: client.kernel(GEMM, fallback="any"), "fallback"),
             (lambda: client.tune("gemm"), "problem"),
             (lambda: client.best(GEMM | {"dtype": "int8"}), "dtype"),
             (lambda: client.kernel(GEMM, backend="tpu"), "backend"),

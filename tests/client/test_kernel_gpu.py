@@ -72,3 +72,10 @@ def test_a_graph_replays_a_plan_with_a_workspace_and_an_addend(torch, client, nu
         graph.replay()
         torch.testing.assert_close(y.cpu(), expected)
         assert torch.equal(fresh, y)
+
+
+def test_a_fallback_plan_is_compiled_and_verified_here(torch, client, gemm, numbers):
+    kernel = client.kernel({"op": "gemm", "shape": "131x80x64"}, fallback="nearest")
+    a, b = numbers(131, 64), numbers(64, 80)
+    assert kernel.result.match == "nearest"
+    assert torch.equal(kernel(a, b), a @ b)
