@@ -10,13 +10,16 @@ from typing import Annotated, Any
 import typer
 
 from hiptune.cli import output
-from hiptune.cli.options import Backend, Db, Device, Json, Url, option
+from hiptune.cli.options import Backend, Db, Device, Json, Seconds, Trials, Url, option
 from hiptune.cli.problems import Words, read_fields, with_problem_options
+from hiptune.cli.retune import retune_stale
 from hiptune.cli.signals import Terminated
 from hiptune.cli.stores import open_store
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.model.job import TuneRequest
+from hiptune.model.job import TuneRequest, TuneSettings
+from hiptune.model.miss import MAX_LISTED, Fallback
 from hiptune.model.ops import parse_problem
+from hiptune.model.task import SamplerName
 from hiptune.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -67,10 +70,11 @@ def serve(
 def tune(
     context: typer.Context,
     problem: Words,
-    trials: Annotated[int | None, option("trials", "Stop after this many configs.")] = None,
-    seconds: Annotated[float | None, option("seconds", "Stop after this long.")] = None,
+    trials: Trials = None,
+    seconds: Seconds = None,
     template: Annotated[list[str] | None, option("template", "Search only this one. Repeatable.")] = None,
     seed: Annotated[int | None, option("seed", "Seeds the search.")] = None,
+    sampler: Annotated[SamplerName | None, option("sampler", "How to search.", case_sensitive=False)] = None,
     force: Annotated[bool, option("force", "Search even if a result is stored.")] = False,
     device: Device = None,
     url: Url = None,
@@ -82,7 +86,7 @@ def tune(
     """Find the fastest kernel for a problem, and store it."""
     with output.reported_errors(as_json):
         limits = {name: it for name, it in {"trials": trials, "seconds": seconds}.items() if it is not None}
-        settings = {"templates": template, "seed": seed, "force": force or None, "device": device}
+        settings = {"templates": template, "seed": seed, "sampler": sampler, "force": force or None, "device": device}
         body = read_fields(problem, fields | settings)
         if isinstance(written := body.get("budget", {}), dict | None):
             body["budget"] = (written or {}) | limits
@@ -97,6 +101,9 @@ def tune(
 def best(
     context: typer.Context,
     problem: Words,
+    fallback: Annotated[
+        Fallback | None, option("fallback", "On a miss, plan from the nearest tuned problem.", case_sensitive=False)
+    ] = None,
     device: Device = None,
     url: Url = None,
     db: Db = None,
@@ -108,10 +115,44 @@ def best(
     with output.reported_errors(as_json):
         parsed = parse_problem(read_fields(problem, fields))
         with open_store(context, url, db) as store:
-            result = store.best(parsed, device or (None if backend == "auto" else backend))
+            result = store.best(parsed, device or (None if backend == "auto" else backend), fallback)
         if result is None:
             raise HiptuneError("This problem has not been tuned. `hiptune tune` does that.", "not_tuned")
         output.print_result(result, as_json)
+
+
+@app.command()
+def misses(
+    context: typer.Context,
+    limit: Annotated[int, option("limit", "List this many at most.", min=1, max=MAX_LISTED)] = 100,
+    device: Device = None,
+    url: Url = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List the problems that were looked up and are still not tuned, the most missed first."""
+    with output.reported_errors(as_json), open_store(context, url, db) as store:
+        output.print_misses(store.misses(device, limit), as_json)
+
+
+@app.command()
+def retune(
+    context: typer.Context,
+    trials: Trials = None,
+    seconds: Seconds = None,
+    device: Device = None,
+    url: Url = None,
+    db: Db = None,
+    backend: Backend = "auto",
+    as_json: Json = False,
+) -> None:
+    """Tune every stale best result again, starting from its old winner."""
+    with output.reported_errors(as_json):
+        settings = TuneSettings.parse({"budget": {"trials": trials, "seconds": seconds}, "device": device})
+        with open_store(context, url, db, backend) as store:
+            all_fresh = retune_stale(store, settings, as_json)
+    if not all_fresh:
+        raise typer.Exit(output.FAILURE)
 
 
 @app.command("compile")

@@ -18,4 +18,6 @@ Backend = Annotated[
     Literal["auto", "hip", "cuda", "cpu"], option("backend", "The kind of local device.", case_sensitive=False)
 ]
 Device = Annotated[str | None, option("device", "A device key, backend or architecture.")]
+Trials = Annotated[int | None, option("trials", "Stop a search after this many configs.")]
+Seconds = Annotated[float | None, option("seconds", "Stop a search after this long.")]
 Json = Annotated[bool, option("json", "Print only machine-readable output.")]

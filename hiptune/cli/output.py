@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job
+from hiptune.model.miss import Miss
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result, Trial
@@ -25,10 +26,14 @@ def reported_errors(as_json: bool = False) -> Iterator[None]:
         yield
     except HiptuneError as error:
         if as_json:
-            typer.echo(json.dumps({"detail": error.detail, "code": error.code, "field": error.field}))
+            typer.echo(json.dumps(error_fields(error)))
         typer.echo(f"Error: {error.detail}", err=True)
         blames_input = error.field and error.code not in ("storage", "no_worker")
         raise typer.Exit(BAD_INPUT if blames_input or error.code == "unsupported" else FAILURE) from None
+
+
+def error_fields(error: HiptuneError) -> dict[str, str | None]:
+    return {"detail": error.detail, "code": error.code, "field": error.field}
 
 
 @contextmanager
@@ -58,6 +63,7 @@ def print_result(result: Result, as_json: bool) -> None:
         return
     rows = [
         ("result", result.id + (" (stale: tune it again)" if result.stale else "")),
+        *([("match", f"{result.match}: neither tuned nor verified")] if result.match != "exact" else []),
         ("problem", spelled(result.problem)),
         ("device", result.device.key),
         ("template", result.template),
@@ -74,6 +80,14 @@ def print_result(result: Result, as_json: bool) -> None:
         rows.append(("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}"))
     for label, text in rows:
         typer.echo(f"{label:<9} {text}")
+
+
+def print_misses(misses: Sequence[Miss], as_json: bool) -> None:
+    for miss in misses:
+        line = f"{miss.count:>8}  {miss.device.key}  {spelled(miss.problem)}"
+        typer.echo(miss.model_dump_json() if as_json else line)
+    if not misses and not as_json:
+        typer.echo("No untuned problem has been asked for.")
 
 
 def print_check(problem: Problem, trial: Trial, as_json: bool) -> None:

@@ -1,7 +1,7 @@
 """Where a command finds results: a service over HTTP, or the local database."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Protocol
 
@@ -12,6 +12,7 @@ from hiptune.client.connection import Connection
 from hiptune.model.device import DeviceId
 from hiptune.model.errors import invalid
 from hiptune.model.job import Job, TuneRequest
+from hiptune.model.miss import Fallback, Miss
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
@@ -20,7 +21,11 @@ from hiptune.model.task import Artifact
 class Store(Protocol):
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result: ...
 
-    def best(self, problem: Problem, device: str | None) -> Result | None: ...
+    def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None: ...
+
+    def misses(self, device: str | None, limit: int) -> list[Miss]: ...
+
+    def stale(self, device: str | None) -> Iterator[Result]: ...
 
     def artifact(self, result: Result) -> Artifact: ...
 

@@ -57,11 +57,31 @@ def test_every_op_tunes_on_a_service(server, db, monkeypatch, words, fields):
     assert "not been tuned" in run(f"best {words} --db {db}", 1).stderr
 
 
+def test_with_no_database_there_is_nothing_to_plan_from_list_or_retune(db):
+    assert "knows no device" in run("best gemm 8x8x8 --fallback nearest", 1).stderr
+    assert run("misses --json").stdout == ""
+    assert run("retune").stdout == "No result is stale.\n"
+    assert not db.exists()
+
+
+@pytest.mark.parametrize(("option", "rows"), [("--url", 31), ("--db", 33)])
+def test_a_fallback_is_marked_and_its_miss_is_listed(server, option, rows):
+    server.tune(GEMM)
+    store = f"{option} {server.url if option == '--url' else server.db}"
+    assert "nearest: neither tuned nor verified" in run(f"best gemm {rows}x20x12 --fallback NEAREST {store}").stdout
+    run(f"best gemm {rows}x20x12 {store}", 1)
+    [line] = (line for line in run(f"misses {store}").stdout.splitlines() if line.endswith(f"m={rows} n=20 k=12"))
+    assert line.split()[0] == "2"
+    [most] = run(f"misses --limit 1 --json {store}").stdout.splitlines()
+    assert json.loads(most)["count"] >= 2
+
+
 def test_a_budget_option_keeps_the_other_limit_of_a_written_budget(server):
     written = json.dumps({"op": "gemm", "shape": "9x7x5", "budget": {"trials": 1, "seconds": 9}})
-    run(f"tune '{written}' --seconds 5 --backend CPU --url {server.url}")
+    run(f"tune '{written}' --seconds 5 --sampler TPE --backend CPU --url {server.url}")
     [job] = server.http.get("/jobs?limit=1").json()["items"]
     assert job["options"]["budget"] == {"trials": 1, "seconds": 5}
+    assert job["options"]["sampler"] == "tpe"
 
 
 def test_an_option_beats_the_problem_which_beats_the_environment(monkeypatch):
@@ -86,6 +106,7 @@ def test_an_option_beats_the_problem_which_beats_the_environment(monkeypatch):
         ("best gemm 8x8x8 --url nowhere", "url: expected an address"),
         ("best gemm 8x8x8 --url nowhere --db none", "url: give --url or --db"),
         ("compile gemm 8x8x8 --arch gfx1 --out none", "arch: expected one of"),
+        ("retune --seconds 0", "budget.seconds: "),
         ("selftest --ordinal 1", "ordinal: must be below 1"),
     ],
 )
