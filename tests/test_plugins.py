@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
 
@@ -14,10 +14,12 @@ import pytest
 
 from hiptune import Client, HiptuneError, plugin
 from hiptune.cli import commands
+from hiptune.db import fleet, jobs
+from hiptune.db.database import Database
 from hiptune.devices.targets import describe
 from hiptune.kernels import registry
 from hiptune.model import ops, plugins
-from hiptune.model.job import TuneSettings
+from hiptune.model.job import TuneRequest, TuneSettings, WorkerInfo
 from hiptune.model.ops import parse_problem
 from hiptune.model.plugin_op import RESERVED_FIELDS
 from hiptune.model.result import Result
@@ -168,7 +170,8 @@ def test_the_examples_compile_for_gpus(example, tmp_path, arch):
     assert b"compare" in compiled(device, verifier_source(parse_problem(fields)))
 
 
-def test_a_client_without_the_plugin_is_told_so(tuned):
+def test_a_client_without_the_plugin_is_told_so(tuned, monkeypatch):
+    monkeypatch.setattr("hiptune.client.loading._modules", {})  # as in a process that has loaded no kernel
     served, volume, _ = tuned
     stored = Result.model_validate(volume)
     assert stored.model_dump(mode="json") == volume
@@ -179,6 +182,20 @@ def test_a_client_without_the_plugin_is_told_so(tuned):
                     call(problem)
                 assert refusal.value.field == "op"
         assert client.best(SHALLOW).template == "shallow_gemm"
+        with pytest.raises(HiptuneError, match="'shallow_gemm' is not installed here"):
+            client.kernel(SHALLOW)
+
+
+def test_a_queued_job_whose_plugin_is_gone_fails_and_holds_up_no_other(site, tmp_path):
+    worker = WorkerInfo(id="amd", device=describe("gfx942"))
+    with closing(Database(tmp_path / "hiptune.db")) as database, database.write() as db:
+        fleet.announce(db, worker)
+        with visible(site):
+            volume, gemm = (jobs.submit(db, TuneRequest.parse(it), worker.device.key, 0) for it in (VOLUME, GEMM))
+        assert [claim.lease.job_id for _ in range(2) if (claim := jobs.claim(db, worker))] == [gemm.id]
+        failed = jobs.get(db, volume.id)
+    assert (failed.state, failed.problem.model_dump()) == ("failed", volume.problem.model_dump())
+    assert "package" in failed.error
 
 
 def test_results_and_jobs_outlive_their_plugin(tuned):
@@ -279,7 +296,8 @@ def test_the_service_does_not_start_with_a_broken_package(site, tmp_path, group)
     with visible(site, small_package(tmp_path, group, "mine", "import not_installed")):
         done = hiptune("serve", "--port", 0, "--backend", "cpu", "--db", tmp_path / "hiptune.db")
     assert done.returncode == 1
-    assert "of the package small-kernels 0.3 failed to load" in done.stderr.splitlines()[-1]
+    (line,) = done.stderr.splitlines()
+    assert "of the package small-kernels 0.3 failed to load" in line
 
 
 ROW_MAXIMUM = """

@@ -16,7 +16,8 @@ Words = Annotated[
     list[str], typer.Argument(metavar="PROBLEM", help="A JSON object, or OP SHAPE, like: gemm 512x512x512")
 ]
 
-_FIELDS = {name: field for kind in PROBLEM_TYPES.values() for name, field in kind.model_fields.items() if name != "op"}
+_ALL_FIELDS = [pair for kind in PROBLEM_TYPES.values() for pair in kind.model_fields.items() if pair[0] != "op"]
+_FIELDS = dict(_ALL_FIELDS) | dict(reversed(_ALL_FIELDS))  # the first op that has a field describes it
 
 
 def with_problem_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,7 +56,7 @@ def _parameter(name: str) -> inspect.Parameter:
         annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", **details)]
     else:  # left as text, so that the one parser words every error
         if get_origin(kind) is Literal:
-            details["help"] += f" One of {', '.join(get_args(kind))}."
+            details["help"] += f" One of {', '.join(map(str, get_args(kind)))}."
         metavar = "N[xN..]" if get_origin(kind) is tuple else "N" if kind in (int, float) else "NAME"
         annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, **details)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -13,9 +13,10 @@ from sqlalchemy import Connection, bindparam, func, select, union_all
 from sqlalchemy.dialects.sqlite import insert
 
 from hiptune.db.tables import best, lanes, results
-from hiptune.model.ops import parse_problem
+from hiptune.model.ops import stored_problem
 from hiptune.model.problem import Problem
 from hiptune.model.similarity import Profile
+from hiptune.model.unreadable import UnreadableProblem
 
 REACH = 8  # problems read on each side, in each lane
 _CELL_DOUBLINGS = 2
@@ -44,7 +45,9 @@ def nearest(connection: Connection, problem: Problem, device_key: str, count: in
     keys = {key for place in places(problem, device_key) for key in connection.scalars(BESIDE, place)}
     found = connection.execute(PROBLEMS, {"problems": list(keys - {problem.key}), "device": device_key})
     profile = Profile.of(problem)
-    ranked = sorted((profile.distance(Profile.of(parse_problem(json.loads(text)))), id_) for id_, text in found)
+    stored = ((stored_problem(json.loads(text)), result_id) for result_id, text in found)
+    readable = ((other, result_id) for other, result_id in stored if not isinstance(other, UnreadableProblem))
+    ranked = sorted((profile.distance(Profile.of(other)), result_id) for other, result_id in readable)
     return [result_id for _, result_id in ranked[:count]]
 
 

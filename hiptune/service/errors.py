@@ -24,6 +24,7 @@ _STATUS = {
     "body_too_large": 413,
     "media_type": 415,
     "internal": 500,
+    "plugin": 500,
     "no_worker": 503,
     "storage": 503,
 }  # any other code blames the input: 422

@@ -37,7 +37,8 @@ def check_all(cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, or
 
 def stored_candidate(result: Result, source: str) -> Candidate:
     if result.template not in templates():
-        raise HiptuneError(f"This version of hiptune has no template {result.template!r}.", "unsupported")
+        detail = f"The template {result.template!r} is not installed here. Install its package, or a newer hiptune."
+        raise HiptuneError(detail, "unsupported")
     plan = Plan(operands=result.operands, launches=result.launches, workspace_bytes=result.workspace_bytes)
     return Candidate(templates()[result.template], result.config, Program(source=source, plan=plan))
 

@@ -13,7 +13,7 @@ from hiptune.tuner.samplers import SAMPLERS
 
 _GUESSES = 3  # from the nearest neighbour's trials
 _MOST_LEARNED = 160  # earlier trials that a model takes in, the fastest first
-_PASSING_FAULTS = ("timeout", "crashed")  # which a busy or broken machine may have caused
+_PASSING_FAULTS = ("timeout", "crashed", "compile_error")  # which a busy or stopping machine may have caused
 
 
 def reusable_trials(task: Task, device: DeviceInfo, spaces: Spaces) -> list[Trial]:
