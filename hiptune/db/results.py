@@ -8,7 +8,6 @@ from hiptune.db import misses, neighbours
 from hiptune.db.paging import AnyRow, read_page
 from hiptune.db.tables import artifacts, best, results
 from hiptune.model.device import DeviceInfo
-from hiptune.model.ops import PROBLEM_TYPES
 from hiptune.model.page import Page
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
@@ -53,8 +52,7 @@ def page(
     conditions: Sequence[ColumnElement[bool]] = (),
 ) -> Page[Result]:
     """`where` maps columns to the values that they must have."""
-    readable = results.c.op.in_(PROBLEM_TYPES)  # an op's package may have been removed
-    query = select(results.c.document).filter_by(**where).where(readable, *conditions)
+    query = select(results.c.document).filter_by(**where).where(*conditions)
     if only_best:
         query = query.where(select(best).where(best.c.result_id == results.c.id).exists())
     return read_page(connection, query, results.c.number, _read, limit, cursor)

@@ -46,12 +46,12 @@ def guesses(problem: Problem, device: DeviceInfo, neighbour: Neighbour, count: i
 def _contenders(neighbour: Neighbour) -> dict[str, list[tuple[float, Config]]]:
     result = neighbour.result
     times = [(trial.time_us, trial.template, trial.config) for trial in neighbour.trials if trial.time_us]
-    if result.timing and not times:
-        times = [(result.timing.median_us, result.template, result.config)]
+    if not times:  # of a lone config, the time hardly matters
+        times = [(result.timing.median_us if result.timing else 1.0, result.template, result.config)]
     by_template = defaultdict(list)
     for time_us, name, config in sorted(times, key=lambda trial: trial[0]):
         by_template[name].append((time_us, config))
-    limit = _CONTENDER * min((time_us for time_us, _, _ in times), default=0)
+    limit = _CONTENDER * min(time_us for time_us, _, _ in times)
     return {name: found[:_MOST_TRIALS] for name, found in by_template.items() if found[0][0] <= limit}
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from hiptune.db import fleet, neighbours, results
 from hiptune.db.database import Database
-from hiptune.model.ops import PROBLEM_TYPES, parse_problem
+from hiptune.model import ops
+from hiptune.model.ops import parse_problem
 from hiptune.model.plan import OUT
 from hiptune.model.problem import Extent, Problem
 from hiptune.model.result import Result
@@ -43,7 +44,7 @@ class Softmax(Problem):
 
 @pytest.fixture
 def db(tmp_path, monkeypatch):
-    monkeypatch.setitem(PROBLEM_TYPES, "softmax", Softmax)
+    monkeypatch.setitem(ops._BUILT_IN, "softmax", Softmax)
     with closing(Database(tmp_path / "a.db")) as database, database.write() as connection:
         fleet.announce(connection, AMD)
         fleet.announce(connection, NVIDIA)
