@@ -114,6 +114,16 @@ def test_cdna_has_matrix_instructions_for_the_wide_types(arch, dtype, instructio
     assert {line.split()[0] for line in code_object.disassemble(binary) if "mfma" in line} == {instruction}
 
 
+@pytest.mark.nvrtc
+def test_the_most_crowded_fp64_configs_leave_the_matrix_instruction_its_registers():
+    device, problem = describe("sm_90"), parse_problem({"op": "gemm", "shape": "9000x64x8x8", "dtype": "fp64"})
+    ((template, space),) = registry.spaces(problem, device, ["warp_mma"]).items()
+    configs = map(space.config, range(len(space)))
+    crowded = max(configs, key=lambda config: config["resident"] * config["warps_m"] * config["warps_n"])
+    assert compiled(device, template.program(problem, device, crowded).source)
+    compile_default("sm_90", "tensor_transform", {"op": "transform", "shape": "9000x7"})
+
+
 def compile_default(arch, template, fields):
     """On AMD, also checks that no kernel uses scratch memory."""
     device = describe(arch)

@@ -25,6 +25,11 @@ class Instruction:
         return self.n == 8
 
     @property
+    def fewest_registers(self) -> int:
+        """NVIDIA's assembler refuses the fp64 instruction in a kernel that is capped at fewer."""
+        return 64 if self.nvidia and self.element_bytes == 8 else 0
+
+    @property
     def wide_run(self) -> int:
         """What a lane takes where it reads whole vectors, which may feed several instructions."""
         return max(self.run, VECTOR_BYTES // self.element_bytes)

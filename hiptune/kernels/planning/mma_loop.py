@@ -114,7 +114,7 @@ class MmaLoop(Tiling):
             element_bytes = view.element_bytes if view.along_columns else max(view.element_bytes, 4)
             staged = 0 if self._copies_directly(view) else ceil_div(view.vector * element_bytes, 4)
             registers = registers + loads * staged + loads * (1 + 2 * any(view.bounds)) // (2 - view.along_columns)
-        return registers
+        return np.maximum(registers, instruction.fewest_registers)
 
     def estimate_us(self, table: Table) -> Column:
         device, first, instruction = self.device, self.products[0], self._instruction

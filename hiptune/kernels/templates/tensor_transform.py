@@ -17,7 +17,6 @@ from hiptune.model.transform import Transform
 
 MAX_K = 64  # a thread holds a whole fiber
 _MATRIX_ROWS = 16
-_FEWEST_REGISTERS = 40  # NVIDIA refuses its fp64 instruction under a tighter cap
 _STACK_BYTES = 2**15  # of planes on chip, where whole tensors do not fit
 
 
@@ -148,7 +147,8 @@ class _Batch:
         values = np.where(
             table.matrix, depth * width + 2 * depth * table.fibers + 4 * width, (k + 3) * table.fibers + 6
         )
-        return np.maximum(values * self._size // 4 + 24, _FEWEST_REGISTERS)
+        fewest = self.instruction.fewest_registers if self.instruction else 0
+        return np.maximum(values * self._size // 4 + 24, table.matrix * fewest)
 
     def resident(self, table: Table, blocks: Any) -> Column:
         return cost.resident_blocks(
