@@ -22,18 +22,19 @@ class Row:
     kind: str
     problem: Problem
     h100_floor_us: float
+    h100_vendor_us: float | None = None  # as recorded once, to tell when the vendor has a bad day
 
 
 def suite(only: Sequence[str] = ()) -> list[Row]:
     """The rows whose name or class is in `only`, or all of them."""
     with (FOLDER / "vendor-h100.csv").open(newline="") as file:
-        floors = {line["name"]: float(line["floor_us"]) for line in csv.DictReader(file)}
+        recorded = {line["name"]: (float(line["floor_us"]), float(line["vendor_us"])) for line in csv.DictReader(file)}
     rows = []
     for line in map(json.loads, (FOLDER / "suite.jsonl").read_text().splitlines()):
         name = line["name"]
-        rows.append(Row(name, line["class"], parse_problem(line["problem"]), floors[name]))
+        rows.append(Row(name, line["class"], parse_problem(line["problem"]), *recorded[name]))
         if name == "rank8-update":
-            rows.append(Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), floors[name]))
+            rows.append(Row(f"{name}-beta1", EXTRA, parse_problem(line["problem"] | {"beta": 1}), recorded[name][0]))
     twins = (row for row in list(rows) if row.kind == "conv-fp32")
     rows += map(_tf32_twin, twins)
     if unknown := set(only) - {word for row in rows for word in (row.name, row.kind)}:

@@ -62,9 +62,16 @@ def convergence(db: Database = Path("benchmark.db")) -> None:
 def seeds() -> None:
     """Five default searches of one problem, each with another seed and an empty database."""
     (row,) = suite([SEEDED])
-    times = _times_us([_tuned_alone(row.problem, seed) for seed in range(1, 6)])
-    print(f"{row.name}: {', '.join(f'{time_us:.2f}' for time_us in times)} µs")
-    _finish("the fastest winner's time over the slowest's", min(times) / max(times), targets.STEADINESS)
+    kernels = [_tuned_alone(row.problem, seed) for seed in range(1, 6)]
+    times, searches = _times_us(kernels), [kernel.result.search for kernel in kernels]
+    for time_us, search in zip(times, searches, strict=True):
+        print(f"{row.name}: {time_us:.2f} µs after {search.trials} trials in {search.seconds:.2f} s")
+    rate = min(search.trials / search.seconds for search in searches)
+    quick = targets.verdict("configs a second, in the slowest of these cold searches", rate, targets.CONFIGS_PER_SECOND)
+    steady = targets.verdict(
+        "the fastest winner's time over the slowest's", min(times) / max(times), targets.STEADINESS
+    )
+    raise typer.Exit(0 if quick and steady else 1)
 
 
 @app.command()

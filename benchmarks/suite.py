@@ -20,6 +20,7 @@ from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
 from hiptune.tuner.rig import operand_sets
 
+_BAD_CHOICE = 1.25
 _HEADER = "problem                 ours µs  vendor µs  speed-up  roofline    error  tune s  trials  template"
 
 
@@ -44,6 +45,9 @@ def main(
         for row in rows:
             measurements.append(measure(client, device, row, seconds))
             print(_line(measurements[-1]), flush=True)
+            usual_us = row.h100_vendor_us if "H100" in device.name else None
+            if usual_us and measurements[-1].vendor_us > _BAD_CHOICE * usual_us:
+                print(f"  The vendor usually takes {usual_us} µs, so its search chose badly. Run this row again.")
             if save:
                 save.write_text("".join(f"{json.dumps(asdict(measurement))}\n" for measurement in measurements))
             torch.cuda.empty_cache()

@@ -54,6 +54,7 @@ def _tuning_share(rows: Sequence[Measurement]) -> float:
 
 # Of `search.py` and `throughput.py`.
 CONVERGENCE = STEADINESS = 1 / 1.03
+CONFIGS_PER_SECOND = 15.0
 NEAREST = 0.90
 THROUGHPUT_GAIN = 8.0
 
@@ -89,7 +90,6 @@ TARGETS = (
     *_for_class("transform", 4.0, 2.5),
     Target("the 42 problems, mean", [*_CLASSES, "im2col", "transform"], mean, 1.45),
     Target("8 s ÷ the median tuning time", [*_CLASSES, "im2col", "transform"], _tuning_share, 1.0),
-    Target("resnet-3x3-fp32, configs/s", ["resnet-3x3-fp32"], lambda r: r[0].trials / r[0].tuning_seconds, 15),
 )
 
 

@@ -28,7 +28,7 @@ _WARM_UP = 2  # configs that each tuner measures first, so that neither's start 
 _STATIC_SHARED_BYTES = 48 * 1024
 
 
-def main(configs: Annotated[int, typer.Option(min=1)] = 96) -> None:
+def main(configs: Annotated[int, typer.Option(min=1)] = 64) -> None:
     """Both compile every config from cold. hiptune also verifies each, and races and rechecks its finalists."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ |= {"HIPTUNE_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
@@ -81,7 +81,7 @@ def kernel_tuner_rate(device: DeviceInfo, space: Space) -> float:
         smem_args={"size": lambda chosen: launches[chosen["config"]].shared_bytes},
         defines={},
         lang="NVCUDA",
-        compiler_options=["-std=c++17", "-default-device", "--no-cache"],
+        compiler_options=["-std=c++17", "-default-device", "--no-cache", "--minimal"],
         quiet=True,
     )
     return sum(isinstance(result["time"], float) for result in results) / (time.monotonic() - started)
