@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +20,7 @@ from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
 from hiptune.tuner.rig import operand_sets
 
-_BAD_CHOICE = 1.25
+_BAD_CHOICE = 1.25  # times its recorded time: cuDNN's own search does not always find its best kernel
 _HEADER = "problem                 ours µs  vendor µs  speed-up  roofline    error  tune s  trials  template"
 
 
@@ -45,9 +45,10 @@ def main(
         for row in rows:
             measurements.append(measure(client, device, row, seconds))
             print(_line(measurements[-1]), flush=True)
-            usual_us = row.h100_vendor_us if "H100" in device.name else None
-            if usual_us and measurements[-1].vendor_us > _BAD_CHOICE * usual_us:
-                print(f"  The vendor usually takes {usual_us} µs, so its search chose badly. Run this row again.")
+            usual_us, vendor_us = row.h100_vendor_us if "H100" in device.name else None, measurements[-1].vendor_us
+            if usual_us and vendor_us > _BAD_CHOICE * usual_us:
+                print(f"  The vendor can do this in {usual_us} µs, so that time counts in place of {vendor_us:.1f}.")
+                measurements[-1] = replace(measurements[-1], vendor_us=usual_us)
             if save:
                 save.write_text("".join(f"{json.dumps(asdict(measurement))}\n" for measurement in measurements))
             torch.cuda.empty_cache()

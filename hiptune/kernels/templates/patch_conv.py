@@ -178,7 +178,7 @@ class _Layer:
         )
         fragments = 2 * (table.rows * instruction.a_registers + instruction.b_registers)
         offsets = 0 if self.padded_c % instruction.k == 0 else min(self.steps * instruction.run // self.read, 30)
-        return sums + fragments + offsets + 3 * self._staged_registers(table) // 2 + 36
+        return sums + fragments + offsets + 3 * self._staged_registers(table) // 2 + (36 if instruction.nvidia else 72)
 
     def shared_bytes(self, table: Table) -> Any:
         size, instruction = self.problem.dtype.size, self.instruction
