@@ -17,7 +17,7 @@ def main(
     ),
     trials: int = 2,
 ) -> None:
-    """Exits with 1 if a candidate failed or a result is wrong. The largest shape needs 32 GB on the GPU."""
+    """Exits with 1 if a candidate failed or a result is wrong. The largest shapes need tens of GB on the GPU."""
     faults = 0
     with running_service(db) as client:
         for source, problem in hard_shapes():

@@ -2,12 +2,14 @@
 
 import ctypes
 import re
+import shutil
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from hiptune.devices.targets import describe
 
@@ -24,6 +26,8 @@ class HopperDouble:
     stream = 0
 
     def __init__(self):
+        if not shutil.which("c++"):
+            pytest.skip("needs the system's C++ compiler, to build a double of a Hopper GPU")
         self._memories = {}
 
     def allocate(self, size):
