@@ -81,7 +81,7 @@ def kernel_tuner_rate(device: DeviceInfo, space: Space) -> float:
         smem_args={"size": lambda chosen: launches[chosen["config"]].shared_bytes},
         defines={},
         lang="NVCUDA",
-        compiler_options=["-std=c++17", "-default-device", "--no-cache", "--minimal"],
+        compiler_options=["-std=c++17", "-default-device", "--no-cache"],
         quiet=True,
     )
     return sum(isinstance(result["time"], float) for result in results) / (time.monotonic() - started)

@@ -41,7 +41,8 @@ class CompilePool:
     """Compiles sources for one target, in the order of submission. Its methods may come from any thread."""
 
     def __init__(self, backend: Backend, target: str, workers: int | None = None) -> None:
-        self.workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+        cores = usable_cores()
+        self.workers = workers or min(cores - 1 if cores > 4 else cores, MAX_DEFAULT_WORKERS)
         self._scratch = tempfile.TemporaryDirectory(prefix="hiptune-", ignore_cleanup_errors=True)
         self._recipe = (f"{__name__}:{CachingCompiler.__name__}", backend, target, self._scratch.name)
         self._changed = threading.Condition()  # guards the next three

@@ -5,7 +5,6 @@ from math import inf
 from hiptune.kernels.registry import Spaces
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
-from hiptune.model.similarity import Profile
 from hiptune.model.task import Task
 from hiptune.tuner import transfer
 from hiptune.tuner.final import FINALISTS
@@ -13,7 +12,6 @@ from hiptune.tuner.sampler import Pick, ValidSetSampler
 from hiptune.tuner.samplers import SAMPLERS
 
 _GUESSES = 3  # from the nearest neighbour's trials
-_SAME_KIND = 16  # a distance. Further off, guesses are not worth the time for which they keep the compilers idle
 _MOST_LEARNED = 160  # earlier trials that a model takes in, the fastest first
 _PASSING_FAULTS = ("timeout", "crashed", "compile_error")  # which a busy or stopping machine may have caused
 
@@ -44,8 +42,7 @@ def opened_sampler(task: Task, device: DeviceInfo, spaces: Spaces, earlier: list
 
     known = [(task.incumbent.result.template, task.incumbent.result.config)] if task.incumbent else []
     for neighbour in task.neighbours[:1]:
-        if Profile.of(task.problem).distance(Profile.of(neighbour.result.problem)) < _SAME_KIND:
-            known += transfer.guesses(task.problem, device, neighbour, _GUESSES)
+        known += transfer.guesses(task.problem, device, neighbour, _GUESSES)
     known += [(neighbour.result.template, neighbour.result.config) for neighbour in task.neighbours]
     sampler.open_with([*rerun, *(sampler.find(*guess) for guess in known), *((t.name, 0) for t in spaces)])
     return sampler
