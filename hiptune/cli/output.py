@@ -13,7 +13,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job
 from hiptune.model.miss import Miss
 from hiptune.model.ops import parse_problem
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, brief_fields
 from hiptune.model.result import Result, Trial
 
 BAD_INPUT = 2  # as for a usage error
@@ -100,7 +100,7 @@ def print_check(problem: Problem, trial: Trial, as_json: bool) -> None:
 
 def spelled(problem: Problem) -> str:
     """A problem in one line, without the strides that are merely packed."""
-    fields = problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
+    fields = brief_fields(problem)
     for name in list(fields)[::-1]:
         fewer = {other: value for other, value in fields.items() if other != name}
         with suppress(HiptuneError):

@@ -14,7 +14,7 @@ from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.job import Job, TuneRequest
 from hiptune.model.miss import Fallback, Miss
 from hiptune.model.page import Page, all_items
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, brief_fields
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
@@ -61,7 +61,7 @@ class Connection:
     def best(
         self, problem: Problem, device: str | None, fallback: Fallback | None = None, tune: bool = False
     ) -> Result | None:
-        fields = problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
+        fields = brief_fields(problem)
         query = {name: "x".join(map(str, it)) if isinstance(it, list) else it for name, it in fields.items()}
         query |= _given(device=device or None, fallback=fallback, tune=tune or None)
         try:

@@ -80,8 +80,7 @@ class Problem(Input):
     @property
     def key(self) -> str:
         """Equal for all spellings. Defaults are left out, so that a new optional field changes no key."""
-        fields = self.model_dump(mode="json", exclude_defaults=True) | {"op": self.op}
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
+        return hashlib.sha256(json.dumps(brief_fields(self), sort_keys=True).encode()).hexdigest()[:32]
 
     def _with(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)
@@ -108,6 +107,11 @@ class Epilogue(Problem):
         bias = [self._operand("bias", (channels,), (1,))] if self.bias else []
         addend = [self.output.model_copy(update={"name": "addend"})] if self.beta else []
         return (*bias, *addend)
+
+
+def brief_fields(problem: Problem) -> dict[str, Any]:
+    """The problem as a request that leaves out the defaults."""
+    return problem.model_dump(mode="json", exclude_defaults=True) | {"op": problem.op}
 
 
 def read_shape(shape: str, counts: set[int], form: str) -> list[int]:

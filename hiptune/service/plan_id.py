@@ -11,6 +11,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.jsontext import read_object
 from hiptune.model.ops import AnyProblem
 from hiptune.model.plan import Program
+from hiptune.model.problem import brief_fields
 from hiptune.model.record import Input
 
 PREFIX = "plan-"  # a stored result's id is hexadecimal
@@ -28,7 +29,7 @@ class PlanId(Input):
     digest: str  # of the source and plan that this gave when the id was made
 
     def encode(self) -> str:
-        problem = self.problem.model_dump(mode="json", exclude_defaults=True) | {"op": self.problem.op}
+        problem = brief_fields(self.problem)
         text = json.dumps(self.model_dump(mode="json") | {"problem": problem}, sort_keys=True, separators=(",", ":"))
         return PREFIX + base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
