@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import count, islice
-from math import inf
+from math import inf, log
 
 import numpy as np
 import optuna
@@ -15,14 +15,15 @@ from hiptune.tuner.surrogate import Surrogate
 _BY_ESTIMATE = 6  # first choices, for which a model would have nothing to go on
 _JITTER = 0.004  # of the logarithm: the seed decides between near ties
 _THRIFT = 0.25  # a config that takes half as long again to compile must promise 10% more
-_FAR = 100.0  # more than any difference between logarithms of times
+_STEP = 0.1  # of the logarithm: two steps from the best config are as far as one from a config that is 10% slower
+_TIE_BREAK = 1e-6
 
 
 class ModelSampler(ValidSetSampler):
     """Takes the config, of any template, that might be fastest. A template's share thus follows its promise.
 
-    It hopes for one and two standard deviations in turn. Every third choice is the most promising of the best
-    config's closest untried neighbours, because a GPU's optimum is often too narrow for a smooth model.
+    It hopes for one and two standard deviations in turn. Every third choice is the most promising untried neighbour
+    of the best config, and then of each runner-up, because a GPU's optimum is often too narrow for a smooth model.
     The other choices favour configs that compile quickly, since compiling is most of a search's time.
     """
 
@@ -34,27 +35,30 @@ class ModelSampler(ValidSetSampler):
         costs = {name: space.compile_cost for name, space in spaces.items() if space.compile_cost is not None}
         self._handicaps = {name: _THRIFT * np.log(cost / cost.min()) for name, cost in costs.items()}
         self._turns = count()
-        self._best: Pick | None = None
-        self._best_us = inf
+        # The least, over the measured configs, of the logarithm of a time plus a step for each parameter that differs.
+        self._remoteness = {name: np.full(len(space), inf) for name, space in spaces.items()}
 
     def _choose(self) -> Pick:
         turn = next(self._turns)
         if turn < _BY_ESTIMATE:
             return self._least({name: np.log(s.estimate_us) + self._jitter[name] for name, s in self._spaces.items()})
         scores = {name: model.log_us(-1 - turn % 2) + self._jitter[name] for name, model in self._models.items()}
-        if turn % 3 == 0 and turn > 3 * _BY_ESTIMATE and self._best and self._untried[self._best[0]].any():
-            name, index = self._best
-            values = self._spaces[name].values
-            return self._least({name: scores[name] + _FAR * (values != values[index]).sum(axis=1)})
+        if turn % 3 == 0 and turn > 3 * _BY_ESTIMATE:
+            name, index = self._least({name: self._remoteness[name] + _TIE_BREAK * scores[name] for name in scores})
+            if self._untried[name][index] and self._remoteness[name][index] < inf:
+                return name, index
         return self._least({name: score + self._handicaps.get(name, 0) for name, score in scores.items()})
 
     def _started(self, pick: Pick) -> None:
         self._models[pick[0]].start(pick[1])
 
     def _finished(self, pick: Pick, time_us: float | None) -> None:
-        self._models[pick[0]].finish(pick[1], time_us)
-        if time_us is not None and time_us < self._best_us:
-            self._best, self._best_us = pick, time_us
+        name, index = pick
+        self._models[name].finish(index, time_us)
+        if time_us is not None:
+            values = self._spaces[name].values
+            steps = np.count_nonzero(values != values[index], axis=1)
+            self._remoteness[name] = np.minimum(self._remoteness[name], log(time_us) + _STEP * steps)
 
 
 class TpeSampler(ValidSetSampler):

@@ -62,6 +62,20 @@ def test_it_finds_the_bottom_of_a_bowl_in_a_fortieth_of_the_space():
     assert min(bowl(*pick) for pick in search(spaces, bowl, 60)) == 50
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_it_finds_an_optimum_that_the_estimates_miss_beside_a_runner_up(seed):
+    best, runner_up = {"a": 1, "b": 1, "c": 1, "d": 1}, {"a": 64, "b": 64, "c": 1, "d": 2}
+    optimum = runner_up | {"d": 1}
+    table = Table().vary(a=SIZES, b=SIZES, c=SIZES, d=[1, 2])
+    hidden = (table.a == 64) & (table.b == 64) & (table.c == 1) & (table.d == 1)
+    spaces = {"t": table.ranked("abcd", np.where(hidden, 300.0, 100.0))}
+
+    def time_us(name, config):
+        return 80 if config == optimum else 90 if config == best else 92 if config == runner_up else 110
+
+    assert ("t", optimum) in search(spaces, time_us, 140, seed, [("t", best), ("t", runner_up)])
+
+
 def test_a_hopeless_template_gets_little_of_the_budget():
     space = space_of(Table().vary(a=SIZES, b=SIZES, c=SIZES))
     tried = search({"slow": space, "fast": space}, lambda name, c: bowl(name, c) * (5 if name == "slow" else 1), 40)
