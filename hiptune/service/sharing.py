@@ -5,8 +5,12 @@ import os
 import platform
 import struct
 
+from hiptune.devices.host import usable_cores
+
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # a system call that neither Python nor older C libraries wrap
 _SLICE_NS = 4_000_000  # the default is at most 3 ms
+_MOST_SPARE_CORES = 1
+_CORES_PER_SPARE = 8
 
 
 def give_way() -> None:
@@ -19,6 +23,15 @@ def give_way() -> None:
         layout = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
         attributes = layout.pack(layout.size, os.sched_getscheduler(0), 0, os.nice(0), 0, _SLICE_NS, 0, 0)
         ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
+
+
+def spare_cores() -> None:
+    """Keep this thread, and all that it goes on to start, off the last cores of a machine that can afford it.
+
+    Where every core is busy, a look-up now and then waits out a whole slice, whatever the compilers' priority.
+    """
+    if spare := min(_MOST_SPARE_CORES, usable_cores() // _CORES_PER_SPARE):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:-spare])
 
 
 def return_freed_memory() -> None:
