@@ -1,6 +1,7 @@
 """Times optimized torchvision models against `torch.compile`. Run `python -m benchmarks.models`."""
 
 import copy
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -53,6 +54,9 @@ def main(
         raise typer.BadParameter(f"no such model: {', '.join(sorted(unknown))}")
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
+    if (ptxas := Path(torch.__file__).parent / "bin" / "ptxas").exists():
+        # Inductor's workers use this one. With another in this process, it would compile all again, one at a time.
+        os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
     if baselines_only:
         for name in names:
             model, _, x = build(CASES[name])
