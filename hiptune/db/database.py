@@ -1,7 +1,7 @@
 """Opening the database, and its transactions."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ class Database:
         except exc.TimeoutError:
             raise HiptuneError("The database failed: all its connections stayed busy.", "storage") from None
 
-    def first(self, statement: Select[*tuple[Any, ...]], values: dict[str, str]) -> Sequence[Any] | None:
+    def first(self, statement: Select[*tuple[Any, ...]], values: Mapping[str, object]) -> Sequence[Any] | None:
         """The row that a prebuilt statement finds by an index. Its columns must be text."""
         if self._point_reader:
             return self._point_reader.first(statement, values)

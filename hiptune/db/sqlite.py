@@ -5,7 +5,7 @@ import os
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from sqlalchemy import URL, ClauseElement, Engine, PoolProxiedConnection, create_engine, event
 from sqlalchemy.dialects.sqlite import dialect
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from hiptune.model.errors import HiptuneError, invalid
 
@@ -39,12 +40,13 @@ class PointReader:
         self._turn = threading.Lock()
         self._connection: PoolProxiedConnection | None = None
 
-    def first(self, statement: ClauseElement, values: dict[str, str]) -> Sequence[Any] | None:
+    def first(self, statement: ClauseElement, values: Mapping[str, object]) -> Sequence[Any] | None:
+        text, constants = _compiled(statement)
         try:
             with self._turn:
                 self._connection = self._connection or self._engine.raw_connection()
                 cursor = self._connection.cursor()
-                cursor.execute(_text(statement), values)
+                cursor.execute(text, {**constants, **values})
                 return next(iter(cursor.fetchall()), None)  # an unfinished statement would hold its snapshot
         except sqlite3.Error as error:
             raise HiptuneError(f"The database failed: {error}.", "storage") from None
@@ -57,8 +59,11 @@ class PointReader:
 
 
 @cache
-def _text(statement: ClauseElement) -> str:
-    return str(statement.compile(dialect=dialect(paramstyle="named")))
+def _compiled(statement: ClauseElement) -> tuple[str, Mapping[str, object]]:
+    compiled = statement.compile(dialect=dialect(paramstyle="named"))
+    assert isinstance(compiled, SQLCompiler)
+    expanded = compiled.construct_expanded_state(compiled.params)
+    return expanded.statement, expanded.parameters
 
 
 def use_wal(made: Engine, path: Path) -> None:

@@ -17,7 +17,7 @@ from hiptune.model.task import Artifact
 from hiptune.service import journal, metrics, plan_id
 from hiptune.service.catalog import Catalog
 from hiptune.service.dispatch import Doorbell
-from hiptune.service.fallback import Fallbacks
+from hiptune.service.fallback import Fallbacks, Planned
 from hiptune.service.misses import MissCounter
 from hiptune.service.planner import Planner
 from hiptune.tuner.admission import admit
@@ -59,7 +59,7 @@ class Service:
         if document := self.best_json(problem.key, device):
             return Result.model_validate_json(document)
         self.count_miss(problem, device)
-        return self.fallback(problem, device) if fallback else None
+        return Result.model_validate_json(self.fallback_json(problem, device)) if fallback else None
 
     def count_miss(self, problem: Problem, device: str | None) -> None:
         """Writes nothing, so it is as quick as `best_json`."""
@@ -73,12 +73,15 @@ class Service:
         with self.database.read() as connection:
             return misses.most_missed(connection, device_key, limit)
 
-    def fallback(self, problem: Problem, device: str | None) -> Result:
+    def known_fallback_json(self, problem_key: str, device: str | None) -> str | None:
+        """A plan that was made before and still stands. Like `best_json`, it reads once and parses nothing."""
+        planned = self._fallbacks.known(problem_key, self.catalog.select(device)) if self.catalog.devices() else None
+        return _counted(planned) if planned else None
+
+    def fallback_json(self, problem: Problem, device: str | None) -> str:
         if not self.catalog.devices():
             raise HiptuneError(NO_DEVICE, "not_tuned")
-        plan = self._fallbacks.plan(problem, self.catalog.select(device))
-        metrics.FALLBACKS.labels(plan.match).inc()
-        return plan
+        return _counted(self._fallbacks.plan(problem, self.catalog.select(device)))
 
     def queue_miss(self, problem: Problem, device: str | None) -> Job:
         """A job with the default options, which waits for a worker if none is alive."""
@@ -175,3 +178,8 @@ class Service:
                 found += results.from_templates(connection, request.problem.key, device_key, templates)
         marked = map(self.catalog.marked, found)
         return next((result for result in marked if result.complete and not result.stale), None)
+
+
+def _counted(planned: Planned) -> str:
+    metrics.FALLBACKS.labels(planned.match).inc()
+    return planned.document

@@ -123,3 +123,11 @@ def test_a_look_up_neither_scans_nor_sorts_a_table(db):
         steps = [step.detail for step in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")]
         assert sum(step.startswith("SEARCH") for step in steps) == 2
         assert not [step for step in steps if "B-TREE" in step or (step.startswith("SCAN") and "anon" not in step)]
+
+
+def test_nor_do_the_surroundings_scan_one(db):
+    surroundings = neighbours.Surroundings(parse_problem(CONV), AMD.device.key)
+    text = surroundings.statement.params(surroundings.values).compile(db, compile_kwargs={"literal_binds": True})
+    steps = [step.detail for step in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")]
+    assert {step.split()[1] for step in steps if step.startswith("SEARCH")} == {"lanes", "best"}
+    assert not [step for step in steps if step.startswith("SCAN") and "anon" not in step]

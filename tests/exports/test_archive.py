@@ -94,7 +94,7 @@ def test_a_restore_gives_the_same_rows_and_a_second_changes_nothing(origin, targ
     again = run(f"restore - --db {target.path}", input=run(f"export --db {target.path}").stdout_bytes).stdout
     assert again == "Added 0 of 4 results, and 0 trials. 0 became the best for their problem.\n"
     assert contents(target) == contents(origin)
-    assert Service(target).fallback(parse_problem(GEMM | {"shape": "72x64x64"}), "hip").match == "nearest"
+    assert Service(target).best(parse_problem(GEMM | {"shape": "72x64x64"}), "hip", "nearest").match == "nearest"
 
 
 def test_a_real_search_survives_a_pipe(tmp_path):

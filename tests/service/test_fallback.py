@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hiptune.db import fleet
+from hiptune.db import fleet, neighbours
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import DEFAULT_SECONDS, Report
@@ -52,6 +52,7 @@ def test_with_no_device_there_is_nothing_to_plan_for(bare):
         assert refusal(bare.http.get("/best", params=ASKED | more)) == (404, "not_tuned", None)
 
 
+@pytest.mark.both_engines
 def test_each_better_result_takes_effect_at_once(idle, consulted):
     default = plan(idle)
     assert (default["match"], default["verified"], default["timing"]) == ("default", False, None)
@@ -64,6 +65,20 @@ def test_each_better_result_takes_effect_at_once(idle, consulted):
     exact = store(idle.database, answer(ASKED))
     assert plan(idle, tune=True)["id"] == exact.id
     assert idle.http.get("/jobs").json()["items"] == []
+
+
+@pytest.mark.both_engines
+def test_neighbours_are_sought_again_only_after_a_change_nearby(idle, consulted, monkeypatch):
+    searches, real = [], neighbours.nearest
+    monkeypatch.setattr(neighbours, "nearest", lambda *arguments: searches.append(arguments) or real(*arguments))
+    former = store(idle.database, answer(NEAR))
+    first = plan(idle)
+    store(idle.database, answer(NEAR | {"dtype": "fp64"}))
+    assert plan(idle) == first
+    assert len(searches) == 1
+    current = store(idle.database, answer(NEAR, id="retuned"))
+    plan(idle)
+    assert consulted == [former.id, current.id]
 
 
 def test_a_plan_is_made_once_for_all_who_ask(idle, consulted):

@@ -26,7 +26,7 @@ def test_no_statement_of_a_fallback_scans_a_table(bare):
     statements = []
     with bare.database.read() as connection:
         event.listen(connection.engine, "before_cursor_execute", lambda _, __, *sent: statements.append(sent[:2]))
-        assert bare.service.fallback(parse_problem(TRANSFORM | {"batch": 200}), None).match == "nearest"
+        assert bare.service.best(parse_problem(TRANSFORM | {"batch": 200}), None, "nearest").match == "nearest"
         asked, explain = list(statements), "EXPLAIN QUERY PLAN"
         if bare.database.networked:  # it would rightly scan tables as small as these
             connection.exec_driver_sql("SET enable_seqscan = off")
@@ -76,4 +76,4 @@ def test_the_benchmarks_rows_are_served_as_real_ones(tmp_path):
         found = [service.best(stock.resized(layer, 2), device.key) for device in (AMD.device, other)]
         assert [(it.device.key, it.stale) for it in found] == [(AMD.device.key, False), (other.key, False)]
         assert [service.result(it.id) for it in found] == found
-        assert service.fallback(stock.resized(layer, 3), AMD.device.key).match == "nearest"
+        assert service.best(stock.resized(layer, 3), AMD.device.key, "nearest").match == "nearest"

@@ -71,18 +71,19 @@ def router(service: Service) -> APIRouter:
         if not (lookup.on_miss.fallback or lookup.on_miss.tune):
             body = {name: value for name, value in query_fields(query).items() if name not in _ON_MISS_FIELDS}
             raise _not_tuned(f"To tune it, POST /tune with {json.dumps(body)}")
-        async with planning:
-            result = await run_in_threadpool(_answer_miss, service, lookup)
-        return Response(result.model_dump_json(), media_type="application/json")
+        if lookup.on_miss.tune or not (document := await read(service.known_fallback_json, lookup.key, lookup.device)):
+            async with planning:
+                document = await run_in_threadpool(_answer_miss, service, lookup)
+        return Response(document, media_type="application/json")
 
     return routes
 
 
-def _answer_miss(service: Service, lookup: Lookup) -> Result:
+def _answer_miss(service: Service, lookup: Lookup) -> str:
     if not lookup.on_miss.fallback:
         job = service.queue_miss(lookup.problem, lookup.device)
         raise _not_tuned(f"Its job is /jobs/{job.id} ({job.state}).")
-    plan = service.fallback(lookup.problem, lookup.device)
+    plan = service.fallback_json(lookup.problem, lookup.device)
     if lookup.on_miss.tune:
         try:
             service.queue_miss(lookup.problem, lookup.device)
