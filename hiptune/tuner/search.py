@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import takewhile
 from math import inf
 
 import optuna
@@ -88,7 +89,7 @@ class Search:
         self._sandbox.expect("direct", integers=True)
         ready_at = self.seconds
         self._reference_seconds = ready_at - before
-        while not cancelled.is_set() and not ((self._out_of_time() or self._gains_have_ended()) and self.leaders):
+        while not cancelled.is_set() and not ((self._out_of_time() or self._gains_have_ended()) and self._may_end()):
             self.compile_ahead()
             if not self._compiling:
                 break
@@ -101,6 +102,17 @@ class Search:
                 on_progress(self.progress)
         self._pool.abandon()
         self._compiling.clear()
+
+    def _may_end(self) -> bool:
+        """Not before a template that promises more than the leader's has had its first trial, if that is compiling.
+
+        A short search on a busy machine would otherwise store whatever compiles soonest.
+        """
+        if not (leaders := self.leaders):
+            return False
+        likelier = set(takewhile(lambda it: it is not leaders[0].candidate.template, self._templates.values()))
+        awaited = likelier - {entry.candidate.template for entry in self.entries}
+        return not any(entry.candidate.template in awaited for _, entry, _ in self._compiling.values())
 
     def _out_of_time(self, after: float = 0.0) -> bool:
         """With enough left for the final race and the winner's second reference."""

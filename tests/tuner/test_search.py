@@ -1,9 +1,11 @@
 """Budgets, cancellation, and the stored best's claim to its place."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import Budget, Neighbour, Options, Task
@@ -39,6 +41,22 @@ def test_a_tiny_budget_still_gives_a_verified_result(tuner):
     report = tuner.tune(task(seconds=1e-6))
     assert [trial.outcome for trial in report.trials] == ["ok"]
     assert report.answer.result.search.complete
+
+
+def test_the_likeliest_template_is_measured_even_if_another_compiles_first_and_time_is_up(tuner, device, monkeypatch):
+    favourite, measured, submit = registry.default_candidate(CONV, device), threading.Event(), CompilePool.submit
+    with ThreadPoolExecutor(1) as late:
+
+        def delaying(pool, source):
+            future = submit(pool, source)
+            if source != favourite.program.source:
+                return future
+            return late.submit(lambda: (measured.wait(30), future.result())[1])
+
+        monkeypatch.setattr(CompilePool, "submit", delaying)
+        monkeypatch.setattr(search.Search, "_out_of_time", lambda self, after=0: bool(self.entries))
+        report = tuner.tune(task(seconds=60), lambda progress: measured.set())
+    assert favourite.template.name in {trial.template for trial in report.trials if trial.outcome == "ok"}
 
 
 def test_a_cancelled_search_keeps_the_best_so_far(tuner):
