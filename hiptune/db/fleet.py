@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, null, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, null, select, update
 
 from hiptune.db.tables import devices, jobs, workers
 from hiptune.model.device import DeviceInfo
@@ -54,6 +54,13 @@ def roster(connection: Connection) -> defaultdict[str, list[LiveWorker]]:
 def live_workers(connection: Connection) -> Counter[str]:
     """How many workers each device key has."""
     return Counter({device_key: len(alive) for device_key, alive in roster(connection).items()})
+
+
+def last_heard(connection: Connection) -> float:
+    """When any worker last asked for a job or renewed a lease, or 0."""
+    asked = select(func.max(workers.c.seen_at))
+    renewed = select(func.max(jobs.c.lease_until) - SILENCE_SECONDS).where(jobs.c.state == "running")
+    return max(float(connection.scalar(query) or 0) for query in (asked, renewed))
 
 
 def _alive() -> ColumnElement[bool]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, func, insert, select, update
 
 from hiptune.db import results, trials
 from hiptune.db.changes import Change, Step, note
@@ -205,9 +205,10 @@ def release(connection: Connection, worker_id: str) -> None:
     connection.execute(update(jobs).where(held).values(requeued | _NO_LEASE))
 
 
-def extend_leases(connection: Connection, seconds: float) -> None:
-    """Let no lease lapse within this time."""
-    until = time.time() + seconds
+def resume_leases(connection: Connection, paused_at: float, most_seconds: float) -> None:
+    """Give each lease back the time that it had left then, up to a limit."""
+    now, left = time.time(), jobs.c.lease_until - paused_at
+    until = now + case((left < most_seconds, left), else_=most_seconds)
     ending = (jobs.c.state == "running") & (jobs.c.lease_until < until)
     connection.execute(update(jobs).where(ending).values(lease_until=until))
 

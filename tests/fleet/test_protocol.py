@@ -1,6 +1,7 @@
 """The routes under `/workers/`, the courier, and how a worker gets its report through."""
 
 import threading
+import time
 
 import pytest
 from redis import Redis
@@ -10,7 +11,7 @@ from hiptune import HiptuneError
 from hiptune.client import dispatcher
 from hiptune.db import tables
 from hiptune.model.task import Progress, Report
-from hiptune.service import worker
+from hiptune.service import journal, worker
 from hiptune.service.fleet.broker import Broker
 from hiptune.service.fleet.courier import Courier
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving
@@ -121,12 +122,49 @@ def test_each_queue_is_kept_as_long_as_its_jobs_and_workers_need(head, redis):
     assert lengths() == [2, 1]
 
 
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the clock on by so many seconds."""
+    skipped, real = [], time.time
+    monkeypatch.setattr(time, "time", lambda: real() + sum(skipped))
+    return skipped.append
+
+
 @pytest.mark.both_engines
-def test_a_lease_outlives_the_services_outage_but_attempts_are_capped(head, redis):
+@pytest.mark.parametrize("down", ["service", "database"])
+def test_outages_in_a_row_share_one_grace_so_only_the_dead_worker_loses_its_job(head, redis, later, monkeypatch, down):
+    def unreachable(database):
+        raise HiptuneError("The database failed.", "storage")
+
     head.remote.announce(AMD)
-    path, courier = submit(head), Courier(head.service, Broker(redis.url))
+    dead, living = submit(head), submit(head, seed=1)
     head.remote.claim(AMD)
-    lapse(head)
+    lease, states = head.remote.claim(SECOND).lease, []
+    courier = Courier(head.service, Broker(redis.url))
+    for _ in range(3):
+        if down == "database":
+            with monkeypatch.context() as patch:
+                patch.setattr(journal, "write", unreachable)
+                with pytest.raises(HiptuneError):
+                    courier.round()
+        later(60)
+        if down == "service":
+            courier = Courier(head.service, Broker(redis.url))
+        courier.round()
+        later(2)
+        assert head.remote.heartbeat(lease, Progress(), [])
+        courier.round()
+        states.append(standing(head, dead)[0])
+    assert (states[0], states[-1], standing(head, living)) == ("running", "queued", ("running", 1))
+
+
+@pytest.mark.both_engines
+def test_a_lease_outlives_the_services_outage_but_attempts_are_capped(head, redis, later):
+    head.remote.announce(AMD)
+    path = submit(head)
+    head.remote.claim(AMD)
+    later(60)
+    courier = Courier(head.service, Broker(redis.url))
     assert head.remote.claim(SECOND) is None
     courier.round()
     assert standing(head, path) == ("running", 1)
