@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 
+from sqlalchemy import Connection
+
 from hiptune.db import fleet, jobs, misses, results
 from hiptune.db.database import Database
 from hiptune.kernels import registry
@@ -83,8 +85,8 @@ class Service:
             raise HiptuneError(NO_DEVICE, "not_tuned")
         return _counted(self._fallbacks.plan(problem, self.catalog.select(device)))
 
-    def queue_miss(self, problem: Problem, device: str | None) -> Job:
-        """A job with the default options, which waits for a worker if none is alive."""
+    def queue_miss(self, problem: Problem, device: str | None) -> Result | Job:
+        """A job with the default options, which waits for a worker if none is alive. Or a result stored just now."""
         asked_at = time.time()
         if not self.catalog.devices():
             raise HiptuneError(NO_DEVICE, "not_tuned")
@@ -135,15 +137,16 @@ class Service:
         options = request.settings.options
         # A misspelt template must reach admission, even where the others have a stored result.
         names_known = set(options.templates or ()) <= registry.templates().keys()
-        if names_known and not request.settings.force and (stored := self._stored(request, device.key)):
-            return stored
         with self.database.read() as connection:
+            if names_known and (stored := self._stored(connection, request, device.key)):
+                return stored
             served = fleet.live_workers(connection)[device.key]
         if not served:
             admit(request.problem, options, device, quickly)  # a fault in the request comes first: no worker mends it
             cause = f"device: no worker for {device.key} is alive. Its stored results are still served."
             raise HiptuneError(cause, "no_worker", "device")
-        return self.catalog.marked_job(self._queue(request, device, asked_at, self.max_queued, quickly))
+        answer = self._queue(request, device, asked_at, self.max_queued, quickly)
+        return self.catalog.marked_job(answer) if isinstance(answer, Job) else answer
 
     def job(self, job_id: str) -> Job:
         with self.database.read() as connection:
@@ -159,23 +162,27 @@ class Service:
 
     def _queue(
         self, request: TuneRequest, device: DeviceInfo, asked_at: float, limit: int | None, quickly: bool = False
-    ) -> Job:
+    ) -> Result | Job:
         with self.database.read() as connection:  # before admission, which takes most of a second
             if job := jobs.shared_or_room(connection, request.job_key(device.key), device.key, asked_at, limit):
                 return job
         admit(request.problem, request.settings.options, device, quickly)
         with journal.write(self.database) as connection:
+            # A job is stamped as done before its commit, so it may have seemed too old to share.
+            if stored := self._stored(connection, request, device.key):
+                return stored
             job = jobs.submit(connection, request, device.key, asked_at, limit)
         self.doorbell.ring()
         return job
 
-    def _stored(self, request: TuneRequest, device_key: str) -> Result | None:
+    def _stored(self, connection: Connection, request: TuneRequest, device_key: str) -> Result | None:
+        if request.settings.force:
+            return None
         templates = request.settings.templates
-        with self.database.read() as connection:
-            best = results.get_best(connection, request.problem.key, device_key)
-            found = [best] if best and (not templates or best.template in templates) else []
-            if templates:
-                found += results.from_templates(connection, request.problem.key, device_key, templates)
+        best = results.get_best(connection, request.problem.key, device_key)
+        found = [best] if best and (not templates or best.template in templates) else []
+        if templates:
+            found += results.from_templates(connection, request.problem.key, device_key, templates)
         marked = map(self.catalog.marked, found)
         return next((result for result in marked if result.complete and not result.stale), None)
 

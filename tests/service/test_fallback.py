@@ -163,3 +163,17 @@ def test_a_problem_too_large_to_tune_still_gets_its_plan(idle):
     side = int((AMD.device.memory_bytes / 8) ** 0.5)
     assert plan(idle, shape=f"{side}x{side}x8", tune=True)["match"] == "default"
     assert idle.http.get("/jobs").json()["items"] == []
+
+
+@pytest.mark.both_engines
+@pytest.mark.parametrize("route", ["tune", "best"])
+def test_a_search_that_ended_before_a_request_but_is_stored_during_it_is_not_repeated(bare, monkeypatch, route):
+    bare.join(AMD)
+    found = answer(ASKED)
+    monkeypatch.setattr(core, "admit", lambda *_: store(bare.database, found))
+    if route == "tune":
+        response = bare.http.post("/tune?wait=0", json=ASKED)
+    else:
+        response = bare.http.get("/best", params=ASKED | {"tune": True})
+    assert (response.status_code, response.json()["id"]) == (200, found.result.id)
+    assert bare.http.get("/jobs").json()["items"] == []

@@ -81,8 +81,10 @@ def router(service: Service) -> APIRouter:
 
 def _answer_miss(service: Service, lookup: Lookup) -> str:
     if not lookup.on_miss.fallback:
-        job = service.queue_miss(lookup.problem, lookup.device)
-        raise _not_tuned(f"Its job is /jobs/{job.id} ({job.state}).")
+        answer = service.queue_miss(lookup.problem, lookup.device)
+        if isinstance(answer, Result):
+            return answer.model_dump_json()
+        raise _not_tuned(f"Its job is /jobs/{answer.id} ({answer.state}).")
     plan = service.fallback_json(lookup.problem, lookup.device)
     if lookup.on_miss.tune:
         try:
