@@ -12,7 +12,7 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report, Task
-from hiptune.service.sharing import give_way, return_freed_memory, spare_cores
+from hiptune.service.sharing import give_way, return_freed_memory, spare_a_core
 from hiptune.tuner.tuner import Tuner
 
 NEWS_SECONDS = 0.1  # how soon progress arrives and a cancellation is passed on
@@ -61,7 +61,7 @@ class Host:
     def __init__(self, device: DeviceInfo, ordinal: int) -> None:
         give_way()
         if device.backend != "cpu":  # whose kernels must be timed on all the cores that they will have
-            spare_cores()
+            spare_a_core()
         self._tuner = Tuner(device, ordinal)
         self._thread = ThreadPoolExecutor(1)
         # The first search would otherwise wait for these to load.

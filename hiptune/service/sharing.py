@@ -9,8 +9,7 @@ from hiptune.devices.host import usable_cores
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # a system call that neither Python nor older C libraries wrap
 _SLICE_NS = 4_000_000  # the default is at most 3 ms
-_MOST_SPARE_CORES = 1
-_CORES_PER_SPARE = 8
+_CORES_TO_SPARE_ONE = 8
 
 
 def give_way() -> None:
@@ -25,13 +24,13 @@ def give_way() -> None:
         ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
 
-def spare_cores() -> None:
-    """Keep this thread, and all that it goes on to start, off the last cores of a machine that can afford it.
+def spare_a_core() -> None:
+    """Keep this thread, and all that it goes on to start, off the last core of a machine that can afford it.
 
     Where every core is busy, a look-up now and then waits out a whole slice, whatever the compilers' priority.
     """
-    if spare := min(_MOST_SPARE_CORES, usable_cores() // _CORES_PER_SPARE):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:-spare])
+    if usable_cores() >= _CORES_TO_SPARE_ONE:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:-1])
 
 
 def return_freed_memory() -> None:

@@ -18,7 +18,7 @@ def test_only_a_large_machine_spares_a_core_and_children_keep_off_it(monkeypatch
     monkeypatch.setattr(sharing, "usable_cores", lambda: usable)
 
     def cores_of_a_child():
-        sharing.spare_cores()
+        sharing.spare_a_core()
         return subprocess.check_output([sys.executable, "-c", "import os; print(*os.sched_getaffinity(0))"])
 
     with ThreadPoolExecutor(1) as thread:
