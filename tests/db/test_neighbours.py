@@ -116,18 +116,21 @@ def test_the_same_layer_is_found_in_a_crowd_of_its_size(db):
     assert nearest(db, LINEAR, 3) == ranked[:3] == ["m=2048", "m=2050", "m=2052"]
 
 
+def query_plan(db, statement, values):
+    text = statement.params(values).compile(db, compile_kwargs={"literal_binds": True})
+    return [step.detail for step in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")]
+
+
 def test_a_look_up_neither_scans_nor_sorts_a_table(db):
     values = {"lane": 1, "position": 1.0, "problems": ["a", "b"], "device": "d"}
     for statement in (neighbours.BESIDE, neighbours.PROBLEMS):
-        text = statement.params(values).compile(db, compile_kwargs={"literal_binds": True})
-        steps = [step.detail for step in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")]
+        steps = query_plan(db, statement, values)
         assert sum(step.startswith("SEARCH") for step in steps) == 2
         assert not [step for step in steps if "B-TREE" in step or (step.startswith("SCAN") and "anon" not in step)]
 
 
 def test_nor_do_the_surroundings_scan_one(db):
     surroundings = neighbours.Surroundings(parse_problem(CONV), AMD.device.key)
-    text = surroundings.statement.params(surroundings.values).compile(db, compile_kwargs={"literal_binds": True})
-    steps = [step.detail for step in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")]
+    steps = query_plan(db, surroundings.statement, surroundings.values)
     assert {step.split()[1] for step in steps if step.startswith("SEARCH")} == {"lanes", "best"}
     assert not [step for step in steps if step.startswith("SCAN") and "anon" not in step]
