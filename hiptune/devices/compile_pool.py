@@ -51,7 +51,7 @@ class CompilePool:
         self._recipe = (f"{__name__}:{CachingCompiler.__name__}", backend, target, self._scratch.name)
         self._changed = threading.Condition()  # guards the next three
         self._queue: deque[tuple[str, Future[bytes]]] = deque()
-        self._busy: set[Child] = set()
+        self._busy: dict[Child, Future[bytes]] = {}
         self._closed = False
         self._threads = [
             threading.Thread(target=self._work, args=[Child(*self._recipe)], name="compile", daemon=True)
@@ -79,7 +79,9 @@ class CompilePool:
         with self._changed:
             queued, self._queue = self._queue, deque()
             while (self._shares_cores or self._closed) and self._busy:
-                self._busy.pop().kill()
+                child, future = self._busy.popitem()
+                child.kill()
+                future.set_exception(CancelledError())
         for _, future in queued:
             future.cancel()
             future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
@@ -109,14 +111,12 @@ class CompilePool:
                 if not future.set_running_or_notify_cancel():
                     continue
                 child = self._living(child)  # it may have been killed from outside while it was idle
-                self._busy.add(child)
+                self._busy[child] = future
             outcome = _compile(child, source)
             with self._changed:
-                abandoned = child not in self._busy
-                self._busy.discard(child)
+                abandoned = self._busy.pop(child, None) is None
             if abandoned:
                 child.close()
-                future.set_exception(CancelledError())
             elif isinstance(outcome, bytes):
                 future.set_result(outcome)
             else:

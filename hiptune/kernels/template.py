@@ -29,8 +29,9 @@ MATRIX_TERMS = 2**17
 
 _TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
+_KERNEL = re.compile(r"^KERNEL\(.*?\)\s(\w+)\(", re.MULTILINE)
 _WAITING_KERNEL = re.compile(
-    r"^KERNEL\(.*?\)\s(\w+)\([^{]*\{\n(?:    \S.*\n)*?    await_earlier_launches\(\);", re.MULTILINE
+    _KERNEL.pattern + r"[^{]*\{\n(?:    \S.*\n)*?    await_earlier_launches\(\);", re.MULTILINE
 )
 
 
@@ -44,6 +45,8 @@ class Build:
     reach: int = 0  # the largest index or offset that the kernel forms, if that exceeds the operands' spans
     includes: Sequence[str] = field(default=())  # files of include/ that hold further kernels
     read_only_loads: bool = False  # keep them where the device could start early instead
+    # Like `includes`, with all the constants that each needs. A search compiles it once for the configs that agree.
+    common: Mapping[str, Constants] = field(default_factory=dict)
 
 
 class Template(ABC, Generic[P]):
@@ -53,7 +56,7 @@ class Template(ABC, Generic[P]):
     summary: ClassVar[str]
     ops: ClassVar[tuple[str, ...]]
     parameters: ClassVar[Mapping[str, str]]  # each one's meaning
-    optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` may name
+    optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` and `Build.common` may name
     plugin: Plugin | None = None  # set by the registry, for a template from another package
 
     def serves(self, problem: P, device: DeviceInfo) -> bool:
@@ -91,27 +94,34 @@ class Template(ABC, Generic[P]):
         build = self.build(problem, device, config)
         reach = max(build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands))
         early = device.is_nvidia(90) and not build.read_only_loads
-        constants = {
-            **_problem_constants(problem, reach),
-            "WARP_SIZE": device.warp_size,
-            "EARLY_START": early,
-            **build.constants,
-        }
-        code = self._code(build.includes)
+        basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
+        code = self._code([*build.includes, *build.common])
         # The code itself says which kernels wait, so one that forgets to is never started early.
-        waiting = _waiting_kernels(code) if early else ()
+        waiting = _kernels(_WAITING_KERNEL, code) if early else ()
         launches = (it.model_copy(update={"early_start": it.kernel in waiting}) for it in build.launches)
-        source = f"{expand(INCLUDE / 'declarations.hip')}\n{declare(constants)}\n{code}"
+        source = _source(code, basics, build.constants, *build.common.values())
         plan = Plan(operands=problem.operands, launches=tuple(launches), workspace_bytes=build.workspace_bytes)
-        return Program(source=source, plan=plan)
+        return Program(source=source, plan=plan, pieces=self._pieces(build, basics) if build.common else ())
+
+    def _pieces(self, build: Build, basics: Constants) -> tuple[str, ...]:
+        parts = {expand(INCLUDE / name): constants for name, constants in build.common.items()}
+        homes: dict[str, str] = {}
+        for code, constants in (parts | {self._code(build.includes): build.constants}).items():
+            homes |= dict.fromkeys(_kernels(_KERNEL, code), _source(code, basics, constants))
+        return tuple(homes[launch.kernel] for launch in build.launches)
 
     def _code(self, includes: Sequence[str]) -> str:
         return expand(self.file, *(INCLUDE / name for name in includes))
 
 
+def _source(code: str, *constants: Constants) -> str:
+    merged = {name: value for group in constants for name, value in group.items()}
+    return f"{expand(INCLUDE / 'declarations.hip')}\n{declare(merged)}\n{code}"
+
+
 @cache
-def _waiting_kernels(code: str) -> frozenset[str]:
-    return frozenset(_WAITING_KERNEL.findall(code))
+def _kernels(pattern: re.Pattern[str], code: str) -> frozenset[str]:
+    return frozenset(pattern.findall(code))
 
 
 def _problem_constants(problem: Problem, reach: int) -> Constants:

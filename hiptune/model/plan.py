@@ -119,7 +119,11 @@ class Plan(Record):
 
 
 class Program(Record):
-    """One self-contained source file and the plan that runs it."""
+    """One self-contained source file and the plan that runs it.
+
+    Where some kernels are common to many configs, `pieces` has a smaller source for each launch.
+    """
 
     source: str
     plan: Plan
+    pieces: tuple[str, ...] = ()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels.registry import Candidate, templates
 from hiptune.model.device import DeviceInfo
@@ -11,6 +10,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import Plan, Program
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
+from hiptune.tuner.compiles import binary_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 from hiptune.tuner.verifier_source import verifier_source
@@ -25,11 +25,9 @@ def check_all(cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, or
             entry = Entry(candidate)
             sandbox.load(problem, verifier.result())
             try:
-                entry.binary = compiled.result()
+                entry.binary = binary_of(compiled)
                 entry.time_us = sandbox.trial(entry.runnable, None)
                 sandbox.verify(entry.runnable, integers=False)
-            except CompileError as error:
-                entry.failure = Failure("compile_error", str(error))
             except Failure as failure:
                 entry.failure = failure
             yield entry

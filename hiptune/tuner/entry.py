@@ -15,11 +15,13 @@ class Entry:
     binary: bytes = b""
     time_us: float = float("inf")
     failure: Failure | None = None
+    pieces: tuple[bytes, ...] = ()  # the program's, which stand in until its whole `binary` is needed
 
     @property
     def runnable(self) -> Runnable:
-        candidate = self.candidate
-        return Runnable(self.binary, candidate.program.plan, candidate.template.method(candidate.config))
+        candidate, plan = self.candidate, self.candidate.program.plan
+        binaries = self.pieces or [self.binary] * len(plan.launches)
+        return Runnable(binaries, plan, candidate.template.method(candidate.config))
 
     def trial(self, device: DeviceInfo) -> Trial:
         return Trial(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from hiptune.tuner.compiles import Compiles
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 
@@ -25,6 +26,7 @@ class Verdict:
 
 def run_final(
     sandbox: Sandbox,
+    compiles: Compiles,
     leaders: Sequence[Entry],
     incumbent: Entry | None,
     may_answer: bool,
@@ -50,6 +52,9 @@ def run_final(
             if rival and beaten and may_answer:
                 return Verdict(rival, is_best=True, raced=samples)
             try:
+                if entry.pieces:  # the binary that is served passes every check itself
+                    compiles.make_whole(entry)
+                    sandbox.verify(entry.runnable, integers=True)
                 sandbox.verify(entry.runnable, integers=False)
             except Failure as failure:
                 entry.failure = failure

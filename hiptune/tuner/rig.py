@@ -29,7 +29,7 @@ _COLD_START_US = 25  # what a first, lone run may add
 
 @dataclass(frozen=True)
 class Runnable:
-    binary: bytes
+    binaries: Sequence[bytes]  # the one that holds each launch's kernel
     plan: Plan
     method: Method
 
@@ -42,8 +42,9 @@ def operand_sets(problem: Problem, device: DeviceInfo) -> int:
 class _Loaded:
     def __init__(self, device: Device, runnable: Runnable, owner: ExitStack) -> None:
         self._device, self._owner = device, owner
-        module = owner.enter_context(closing(device.load(runnable.binary)))
-        self._launchers = [module.launcher(launch) for launch in runnable.plan.launches]
+        modules = {binary: owner.enter_context(closing(device.load(binary))) for binary in set(runnable.binaries)}
+        homes = zip(runnable.binaries, runnable.plan.launches, strict=True)
+        self._launchers = [modules[binary].launcher(launch) for binary, launch in homes]
 
     def graph(self, runs: Sequence[Mapping[str, int]]) -> Graph:
         def launch_all() -> None:

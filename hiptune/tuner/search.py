@@ -7,16 +7,18 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import takewhile
 from math import inf
+from typing import NamedTuple
 
 import optuna
 
-from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
+from hiptune.tuner.compiles import Compiles, binary_of
 from hiptune.tuner.entry import Entry
+from hiptune.tuner.final import FINALISTS
 from hiptune.tuner.limits import violation
 from hiptune.tuner.opening import opened_sampler, reusable_trials
 from hiptune.tuner.sandbox import Failure, Sandbox
@@ -25,6 +27,13 @@ _POLL_SECONDS = 0.05
 _EXTRA_TRIALS = 16  # past the budget, while none has been right
 _FINAL_SECONDS = 0.45  # for the finalists' race
 _GAIN, _PATIENCE = 1.01, 100  # the default budget ends once this many trials have not brought this gain
+
+
+class _Asked(NamedTuple):
+    trial: optuna.Trial
+    entry: Entry
+    compiles: list[Future[bytes]]  # of its pieces, or else of its whole source
+    at: float
 
 
 class Search:
@@ -44,7 +53,8 @@ class Search:
         self.earlier = reusable_trials(task, device, spaces)
         self._sampler = opened_sampler(task, device, spaces, self.earlier)
         self._study = optuna.create_study(sampler=self._sampler)
-        self._compiling: dict[Future[bytes], tuple[optuna.Trial, Entry, float]] = {}  # and when it was asked for
+        self.compiles = Compiles(pool)
+        self._compiling: list[_Asked] = []
         self._waits: deque[float] = deque(maxlen=pool.workers)  # from asking to measuring, of the latest
         self._reference_seconds = 0.0
         self._record_us, self._trials_since_gain = inf, 0
@@ -77,31 +87,44 @@ class Search:
             trial = self._study.ask()
             name, config = self._sampler.suggest(trial)
             template = self._templates[name]
-            entry = Entry(Candidate(template, config, template.program(self._task.problem, self._device, config)))
-            if reason := violation(entry.candidate.program.plan, self._device):
+            program = template.program(self._task.problem, self._device, config)
+            entry = Entry(Candidate(template, config, program))
+            if reason := violation(program.plan, self._device):
                 entry.failure = Failure("rejected", reason)
                 self._record(trial, entry)
             else:
-                self._compiling[self._pool.submit(entry.candidate.program.source)] = (trial, entry, self.seconds)
+                compiles = [self.compiles.start(source) for source in program.pieces or [program.source]]
+                self._compiling.append(_Asked(trial, entry, compiles, self.seconds))
 
     def run(self, on_progress: Callable[[Progress], None], cancelled: threading.Event) -> None:
         before = self.seconds
         self._sandbox.expect("direct", integers=True)
         ready_at = self.seconds
         self._reference_seconds = ready_at - before
-        while not cancelled.is_set() and not ((self._out_of_time() or self._gains_have_ended()) and self._may_end()):
+        while not cancelled.is_set() and not (self._out_of_time() and self._may_end()):
             self.compile_ahead()
             if not self._compiling:
                 break
-            done, _ = wait(self._compiling, _POLL_SECONDS, FIRST_COMPLETED)
-            if future := next((future for future in self._compiling if future in done), None):
-                trial, entry, asked_at = self._compiling.pop(future)
-                self._waits.append(self.seconds - max(asked_at, ready_at))
-                self._measure(entry, future)
-                self._record(trial, entry)
+            if not self.can_go_on:  # compilers fall idle from here on, and the winner will need its whole binary
+                for entry in self.leaders[:FINALISTS]:
+                    self.compiles.start(entry.candidate.program.source)
+            if asked := self._next_compiled():
+                self._waits.append(self.seconds - max(asked.at, ready_at))
+                self._measure(asked.entry, asked.compiles)
+                self._record(asked.trial, asked.entry)
                 on_progress(self.progress)
         self._pool.abandon()
         self._compiling.clear()
+
+    def _next_compiled(self) -> _Asked | None:
+        """Takes the earliest that is ready. If none is, it waits a moment for a compile to end."""
+        unfinished: set[Future[bytes]] = set()
+        for index, asked in enumerate(self._compiling):
+            if not (awaited := {future for future in asked.compiles if not future.done()}):
+                return self._compiling.pop(index)
+            unfinished |= awaited
+        wait(unfinished, _POLL_SECONDS, FIRST_COMPLETED)
+        return None
 
     def _may_end(self) -> bool:
         """Not before a template that promises more than the leader's has had its first trial, if that is compiling.
@@ -112,17 +135,17 @@ class Search:
             return False
         likelier = set(takewhile(lambda it: it is not leaders[0].candidate.template, self._templates.values()))
         awaited = likelier - {entry.candidate.template for entry in self.entries}
-        return not any(entry.candidate.template in awaited for _, entry, _ in self._compiling.values())
+        return not any(asked.entry.candidate.template in awaited for asked in self._compiling)
 
     def _out_of_time(self, after: float = 0.0) -> bool:
         """With enough left for the final race and the winner's second reference."""
         limit = self._task.options.budget.time_limit
         return self.seconds + after > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
 
-    def _gains_have_ended(self) -> bool:
-        """A budget that was asked for is always spent."""
-        options = self._task.options
-        return options.budget == Budget() and options.sampler != "exhaustive" and self._trials_since_gain >= _PATIENCE
+    def _out_of_patience(self) -> bool:
+        """Unless a candidate that is compiling brings a gain. A budget that was asked for is always spent."""
+        options, fruitless = self._task.options, self._trials_since_gain + len(self._compiling)
+        return options.budget == Budget() and options.sampler != "exhaustive" and fruitless >= _PATIENCE
 
     @property
     def can_go_on(self) -> bool:
@@ -131,16 +154,17 @@ class Search:
         asked, trials = len(self.entries) + len(self._compiling), self._task.options.budget.trials
         # A compile that cannot end in time would only slow the others.
         soonest = min(self._waits, default=0.0) if self.leaders else 0.0
-        if (trials is None or asked < trials) and not self._out_of_time(soonest):
+        if (trials is None or asked < trials) and not self._out_of_time(soonest) and not self._out_of_patience():
             return True
         return not self.leaders and not self._compiling and asked < (trials or 0) + _EXTRA_TRIALS
 
-    def _measure(self, entry: Entry, compiled: Future[bytes]) -> None:
+    def _measure(self, entry: Entry, compiles: list[Future[bytes]]) -> None:
         try:
-            entry.binary = compiled.result()
+            if entry.candidate.program.pieces:
+                entry.pieces = tuple(map(binary_of, compiles))
+            else:
+                entry.binary = binary_of(*compiles)
             entry.time_us = self._sandbox.trial(entry.runnable, self.leaders[0].time_us if self.leaders else None)
-        except CompileError as error:
-            entry.failure = Failure("compile_error", str(error))
         except Failure as failure:
             entry.failure = failure
 

@@ -76,7 +76,7 @@ class Tuner:
             incumbent = self._incumbent_entry(task) if search.leaders else None
             may_answer = incumbent is not None and incumbent.candidate.template in spaces
             defaults = [it for it in search.leaders if it.candidate.config == spaces[it.candidate.template].config(0)]
-            verdict = run_final(self._sandbox, search.leaders, incumbent, may_answer, defaults)
+            verdict = run_final(self._sandbox, search.compiles, search.leaders, incumbent, may_answer, defaults)
             if verdict or cancelled.is_set() or not search.can_go_on:
                 break
         trials = tuple(entry.trial(self._device) for entry in search.entries)

@@ -34,8 +34,8 @@ class CountedJob:
         device, problem = rig._device, parse_problem({"op": "transform", "k": 4, "batch": 8})
         program = registry.default_candidate(problem, device.info).program
         tool, target = compiler(backend), device.info.target
-        small = Runnable(tool.compile(program.source, target), program.plan, "direct")
-        large = Runnable(small.binary, program.plan.model_copy(update={"workspace_bytes": 4096}), "winograd2")
+        small = Runnable([tool.compile(program.source, target)], program.plan, "direct")
+        large = Runnable(small.binaries, program.plan.model_copy(update={"workspace_bytes": 4096}), "winograd2")
 
         rig.prepare(problem, tool.compile(verifier_source(problem), target))
         rig.trial(small, None)

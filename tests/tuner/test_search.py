@@ -146,13 +146,13 @@ class ScriptedSandbox:
 @pytest.mark.parametrize(("stored_us", "kept"), [(90, True), (102, True), (104, False)])
 def test_the_stored_best_gives_way_only_to_a_gain_of_three_percent(stored_us, kept):
     new, stored = Scripted(100), Scripted(stored_us)
-    verdict = run_final(ScriptedSandbox(), [new], stored, may_answer=True)
+    verdict = run_final(ScriptedSandbox(), None, [new], stored, may_answer=True)
     assert (verdict.winner, verdict.is_best) == (stored if kept else new, True)
-    verdict = run_final(ScriptedSandbox(), [new], stored, may_answer=False)
+    verdict = run_final(ScriptedSandbox(), None, [new], stored, may_answer=False)
     assert (verdict.winner, verdict.is_best) == (new, not kept)
 
 
 def test_a_finalist_that_fails_late_is_recorded_and_the_next_one_wins():
     entries = [Scripted(100, "race"), Scripted(101, "floats"), Scripted(300)]
-    assert run_final(ScriptedSandbox(), entries, None, may_answer=False).winner is entries[2]
+    assert run_final(ScriptedSandbox(), None, entries, None, may_answer=False).winner is entries[2]
     assert [entry.failure and entry.failure.outcome for entry in entries] == ["crashed", "wrong_result", None]

@@ -1,5 +1,6 @@
 """Winograd convolution."""
 
+from dataclasses import replace
 from math import gcd
 
 import numpy as np
@@ -18,6 +19,7 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Config
 
+_TRANSFORMS = "winograd_transforms.hip"
 _THREADS = 128
 _SIZE = 4
 _FEWEST_CHANNELS = 8  # with fewer, the transforms cost more than they save
@@ -28,7 +30,7 @@ class Winograd(Template[Conv]):
     summary = "Winograd F(2x2, 3x3) or F(4x4, 3x3) in fp32, around a batched GEMM"
     ops = ("conv",)
     parameters = fma_loop.PARAMETERS | {"patch": "side of the square of outputs that one transform yields"}
-    optional_includes = INCLUDES
+    optional_includes = (*INCLUDES, _TRANSFORMS)
 
     def serves(self, problem: Conv, device: DeviceInfo) -> bool:
         plain_3x3 = problem.filter == (3, 3) and problem.stride == problem.dilation == (1, 1)
@@ -54,7 +56,7 @@ class Winograd(Template[Conv]):
         planes = _Planes(window, config["patch"], builder.workspace)
         row_vector = widest_vector(_SIZE, [window.output[2], *window.y_strides[:-1]])
         builder.reach = window.reach
-        builder.constants |= window.constants | {
+        constants = window.constants | {
             "PATCH": config["patch"],
             "PATCH_PITCH": planes.pitch,
             "TRANSFORM_THREADS": _THREADS,
@@ -69,7 +71,7 @@ class Winograd(Template[Conv]):
         builder.launches.append(
             launch(device, "winograd_finish", blocks, block, [planes.results, *output_args(problem)])
         )
-        return builder.finish()
+        return replace(builder.finish(), common={_TRANSFORMS: constants})
 
 
 class _Planes:
