@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
 def main(
     results: Annotated[int, typer.Option(min=1000, help="In the smaller database.")] = 100_000,
-    rounds: Annotated[int, typer.Option(min=1)] = 9,
+    rounds: Annotated[int, typer.Option(min=1)] = 45,
     keep: Annotated[Path | None, typer.Option(help="A folder that keeps the databases for the next run.")] = None,
 ) -> None:
     """The larger database has the same problems for ten device models. Both lie in the page cache: 5 GB."""
@@ -55,21 +55,28 @@ def main(
         }
         for database in folder.glob("*.db"):
             _read_into_cache(database)
+        for case in cases.values():  # to warm up
+            _run(*case)
         runs = defaultdict(list)
-        for _ in range(1 + rounds):  # the first warms up
+        for _ in range(rounds):
             for name, case in cases.items():
                 runs[name].append(_run(*case))
-        medians = {name: Run(*map(median, zip(*taken[1:], strict=True))) for name, taken in runs.items()}
+        medians = {name: Run(*map(median, zip(*taken, strict=True))) for name, taken in runs.items()}
         for name, run in medians.items():
             costs = f"{run.server_us:.0f} µs of the server's CPU time and {run.generator_us:.0f} of the generator's"
             print(f"{name}: {run.rate:,.0f} requests a second, each {costs}")
         for name, server in ((few, small), (many, large)):
             print(f"{name}: {_fallback_times(server, layers, results // len(layers))}")
     met = [
-        verdict(f"{few} ÷ an empty route", medians[few].rate / medians["an empty route"].rate, SHARE_OF_EMPTY),
-        verdict(f"{many} ÷ {few}", medians[many].rate / medians[few].rate, SHARE_AT_TENFOLD),
+        verdict(f"{few} ÷ an empty route", _share(runs[few], runs["an empty route"]), SHARE_OF_EMPTY),
+        verdict(f"{many} ÷ {few}", _share(runs[many], runs[few]), SHARE_AT_TENFOLD),
     ]
     raise typer.Exit(0 if all(met) else 1)
+
+
+def _share(runs: Sequence[Run], others: Sequence[Run]) -> float:
+    """Round by round, because a shared host's speed drifts by more than these rates differ."""
+    return median(run.rate / other.rate for run, other in zip(runs, others, strict=True))
 
 
 def _stocked(folder: Path, layers: Sequence[Problem], count: int) -> list[str]:
