@@ -8,10 +8,10 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from benchmarks.servers import Missing, Postgres, Redis
 from hiptune.devices.backends import discover
 from hiptune.devices.child import Child
 from hiptune.model.errors import HiptuneError
+from tests.servers import Missing, Postgres, Redis
 
 COMPILERS = {"hiprtc": "hip", "nvrtc": "cuda"}
 # CI sets this, so that a compiler that failed to install cannot pass as a row of skips.

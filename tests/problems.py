@@ -12,7 +12,7 @@ DTYPES = ["fp32", "fp32", "fp32", "fp64", "fp16", "bf16"]
 
 
 def listed(name):
-    lines = (Path(__file__).parent.parent / "benchmarks" / name).read_text().splitlines()
+    lines = (Path(__file__).parent.parent / "benchmarks" / "kernels" / name).read_text().splitlines()
     return [parse_problem(json.loads(line)["problem"]) for line in lines]
 
 

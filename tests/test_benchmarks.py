@@ -7,14 +7,14 @@ from random import Random
 import numpy as np
 import pytest
 
-from benchmarks import report
-from benchmarks.rows import suite
-from benchmarks.targets import Measurement, judged
+from benchmarks.kernels import report
+from benchmarks.kernels.rows import suite
+from benchmarks.kernels.targets import Measurement, judged
 from hiptune.model.ops import parse_problem
 from tests import oracle, problems
 
 torch = pytest.importorskip("torch")
-from benchmarks import accuracy, vendor  # noqa: E402
+from benchmarks.kernels import accuracy, vendor  # noqa: E402
 
 PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "none", "mode": "cross_correlation"}
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.cluster import Cluster
-from benchmarks.servers import START_SECONDS, Redis, wait_for
 from hiptune import Client
+from tests.cluster import Cluster
 from tests.conftest import REQUIRE_SERVERS
+from tests.servers import START_SECONDS, Redis, wait_for
 
 DOCKER = Path(__file__).parents[1] / "docker"
 SECRETS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "HIPTUNE_READ_TOKEN", "HIPTUNE_TUNE_TOKEN", "HIPTUNE_WORKER_TOKEN")

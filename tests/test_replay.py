@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.replay import read_space, search
+from benchmarks.search.replay import read_space, search
 
 CLEAN = "size,mode,time_ms\n16,a,2.5\n32,a,\n32,b,1e0\n"
 SPACES = sorted(Path(folder).glob("*.csv")) if (folder := os.environ.get("HIPTUNE_TEST_SPACES")) else []
@@ -34,7 +34,7 @@ def test_a_bad_space_is_refused_with_its_cause(tmp_path, text, cause):
 
 def test_the_last_line_is_the_score_and_failures_use_up_evaluations(tmp_path):
     def score(text, evaluations):
-        command = [sys.executable, "benchmarks/replay.py", saved(tmp_path, text), "--evaluations", evaluations]
+        command = [sys.executable, "benchmarks/search/replay.py", saved(tmp_path, text), "--evaluations", evaluations]
         return float(subprocess.check_output(command, text=True, cwd=Path(__file__).parent.parent).splitlines()[-1])
 
     assert score(CLEAN, "3") == 1

@@ -52,10 +52,10 @@ def serve(
     from hiptune.cli.logs import Logs
     from hiptune.db.database import Database
     from hiptune.devices.backends import discover
-    from hiptune.service.access import Access
-    from hiptune.service.child_planner import ChildPlanner
     from hiptune.service.core import Service
-    from hiptune.service.server import Server, listen, url_of
+    from hiptune.service.fallback.child_planner import ChildPlanner
+    from hiptune.service.http.access import Access
+    from hiptune.service.http.server import Server, listen, url_of
 
     Logs(log_format, log_level).start()
     with output.reported_errors(), ExitStack() as stack:
@@ -79,7 +79,7 @@ def serve(
             stack.enter_context(Courier(service, redis))
             typer.echo(f"Broker:   {redis.name}")
         else:
-            from hiptune.service.crew import Crew
+            from hiptune.service.workers.crew import Crew
 
             devices = discover(backend)
             stack.enter_context(Crew(service, devices)).start()

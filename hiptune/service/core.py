@@ -16,12 +16,14 @@ from hiptune.model.page import Page
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
-from hiptune.service import journal, metrics, plan_id
+from hiptune.service import metrics
 from hiptune.service.catalog import Catalog
-from hiptune.service.dispatch import Doorbell
-from hiptune.service.fallback import Fallbacks, Planned
-from hiptune.service.misses import MissCounter
-from hiptune.service.planner import Planner
+from hiptune.service.fallback import plan_id
+from hiptune.service.fallback.finder import Fallbacks, Planned
+from hiptune.service.fallback.misses import MissCounter
+from hiptune.service.fallback.planner import Planner
+from hiptune.service.jobs import journal
+from hiptune.service.jobs.dispatch import Doorbell
 from hiptune.tuner.admission import admit
 
 # A miss is not queued again for this long after its job failed or was cancelled, however often it is asked for.

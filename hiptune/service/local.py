@@ -45,7 +45,7 @@ class LocalService:
 
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
         """Run one request on this machine. An interrupt cancels the job, which keeps the best so far."""
-        from hiptune.service.crew import Crew  # loads Optuna
+        from hiptune.service.workers.crew import Crew  # loads Optuna
 
         devices = self._devices  # first, so that a machine without one gets no database
         if request.settings.device is None:  # whatever other devices the database remembers
@@ -75,7 +75,7 @@ class LocalService:
 
     def stale(self, device: str | None) -> Iterator[Result]:
         """The best results that are stale, by this machine's compiler as it is now."""
-        from hiptune.service.crew import Crew
+        from hiptune.service.workers.crew import Crew
 
         if not self._exists:
             return

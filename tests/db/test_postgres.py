@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy import make_url
 
-from benchmarks.servers import free_port
 from hiptune import HiptuneError
 from hiptune.db.database import Database
 from hiptune.model.task import Progress, Report
+from tests.servers import free_port
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving, store
 from tests.service.running import GEMM
 

@@ -24,7 +24,7 @@ from hiptune.model.plan import Plan
 from hiptune.model.result_id import result_id
 from hiptune.service.core import Service
 from hiptune.service.exporting import restore_checked
-from hiptune.service.routes import exports
+from hiptune.service.http.routes import exports
 from tests.exports.stored import genuine, keep, run, trial
 from tests.service.bare import AMD, NVIDIA, refusal
 from tests.service.running import eventually

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.cluster import Cluster
 from hiptune.client.connection import Connection
 from hiptune.client.dispatcher import HttpDispatcher
+from tests.cluster import Cluster
 from tests.service.bare import serving
 from tests.service.running import no_settings_from_outside  # noqa: F401
 

@@ -11,13 +11,13 @@ from ipaddress import ip_address
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.servers import free_port
 from hiptune import HiptuneError
 from hiptune.cli.commands import app
 from hiptune.cli.serving import serve  # noqa: F401 - adds these commands
 from hiptune.db.database import Database
 from hiptune.service.fleet.broker import Broker
-from hiptune.service.server import listen
+from hiptune.service.http.server import listen
+from tests.servers import free_port
 from tests.service.bare import AMD, answer, serving, store
 from tests.service.running import GEMM
 
@@ -73,9 +73,9 @@ def test_a_service_refuses_tokens_that_cannot_work(options, cause):
 
 def test_an_address_beyond_loopback_needs_a_token_or_the_flag(monkeypatch, tmp_path):
     # Whatever the test asks for, it listens only on loopback.
-    monkeypatch.setattr("hiptune.service.server.listen", lambda *_: listen("127.0.0.1", 0))
+    monkeypatch.setattr("hiptune.service.http.server.listen", lambda *_: listen("127.0.0.1", 0))
     monkeypatch.setattr("hiptune.cli.serving.ip_address", lambda _: ip_address("0.0.0.0"))
-    monkeypatch.setattr("hiptune.service.server.Server.run", lambda *_: None)
+    monkeypatch.setattr("hiptune.service.http.server.Server.run", lambda *_: None)
     monkeypatch.setattr("hiptune.devices.backends.discover", lambda _: [])
     assert "HIPTUNE_TUNE_TOKEN" in run("serve --db a.db", 2)
     assert not (tmp_path / "a.db").exists()

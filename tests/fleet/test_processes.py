@@ -11,12 +11,12 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.servers import free_port, wait_for
 from hiptune.client.connection import Connection
 from hiptune.client.dispatcher import HttpDispatcher
 from hiptune.kernels import registry
 from hiptune.model.task import Report
 from hiptune.service.fleet.member import UNCALLED_SECONDS
+from tests.servers import free_port, wait_for
 from tests.service.bare import AMD, answer, refusal
 from tests.service.running import ENDLESS, GEMM, PATIENCE, QUICK
 

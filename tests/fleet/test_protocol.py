@@ -11,9 +11,10 @@ from hiptune import HiptuneError
 from hiptune.client import dispatcher
 from hiptune.db import tables
 from hiptune.model.task import Progress, Report
-from hiptune.service import journal, worker
 from hiptune.service.fleet.broker import Broker
 from hiptune.service.fleet.courier import Courier
+from hiptune.service.jobs import journal
+from hiptune.service.workers import worker
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving
 from tests.service.running import GEMM, eventually
 from tests.service.test_claims import shown, trial

@@ -17,10 +17,10 @@ from hiptune.model.job import WorkerInfo
 from hiptune.model.ops import parse_problem
 from hiptune.model.result import Result, Search
 from hiptune.model.task import Artifact
-from hiptune.service.access import Access
 from hiptune.service.core import Service
-from hiptune.service.dispatch import DatabaseDispatcher
-from hiptune.service.server import Server, listen, url_of
+from hiptune.service.http.access import Access
+from hiptune.service.http.server import Server, listen, url_of
+from hiptune.service.jobs.dispatch import DatabaseDispatcher
 from tests.service.running import PATIENCE
 
 AMD = WorkerInfo(id="amd", device=describe("gfx942"))

@@ -7,7 +7,7 @@ import pytest
 from hiptune import Client, HiptuneError
 from hiptune.client.connection import Connection
 from hiptune.client.dispatcher import HttpDispatcher
-from hiptune.service.access import Access
+from hiptune.service.http.access import Access
 from tests.service.bare import AMD, TOKENS, bearer, refusal, serving
 from tests.service.running import GEMM
 

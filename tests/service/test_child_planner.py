@@ -7,9 +7,9 @@ import pytest
 
 from hiptune import HiptuneError
 from hiptune.model.ops import parse_problem
-from hiptune.service.child_planner import ChildPlanner
-from hiptune.service.plan_id import PlanId
-from hiptune.service.planner import Planner
+from hiptune.service.fallback.child_planner import ChildPlanner
+from hiptune.service.fallback.plan_id import PlanId
+from hiptune.service.fallback.planner import Planner
 from tests.devices.subjects import eventually, is_running
 from tests.service.bare import NVIDIA
 

@@ -10,7 +10,7 @@ from hiptune.db import tables, trials
 from hiptune.kernels import registry
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
-from hiptune.service import worker
+from hiptune.service.workers import worker
 from tests.service.bare import AMD, answer
 from tests.service.running import GEMM, PATIENCE, eventually
 

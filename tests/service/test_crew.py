@@ -7,8 +7,8 @@ from hiptune.db.database import Database
 from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest
 from hiptune.model.task import Report
-from hiptune.service import crew, worker
 from hiptune.service.core import Service
+from hiptune.service.workers import crew, worker
 from tests.service.running import GEMM, PATIENCE
 
 

@@ -11,8 +11,9 @@ from hiptune.db import fleet, neighbours
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import DEFAULT_SECONDS, Report
-from hiptune.service import core, planner
-from hiptune.service.plan_id import PREFIX, PlanId
+from hiptune.service import core
+from hiptune.service.fallback import planner
+from hiptune.service.fallback.plan_id import PREFIX, PlanId
 from tests.service.bare import AMD, answer, refusal, serving, store
 
 ASKED = {"op": "gemm", "shape": "100x64x32"}

@@ -14,9 +14,11 @@ from hiptune.client.connection import Connection
 from hiptune.model.job import TuneSettings
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import Report
-from hiptune.service import core, reading, waiting
-from hiptune.service.routes import exports, uploads
-from hiptune.service.server import MAX_HEAD_BYTES
+from hiptune.service import core
+from hiptune.service.http import reading
+from hiptune.service.http.routes import exports, uploads
+from hiptune.service.http.server import MAX_HEAD_BYTES
+from hiptune.service.jobs import waiting
 from hiptune.workloads.workload import Entry
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving, store
 from tests.service.running import PATIENCE, eventually

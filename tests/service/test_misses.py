@@ -4,7 +4,8 @@ import pytest
 
 from hiptune.db import misses as table
 from hiptune.db.database import Database
-from hiptune.service import misses, server
+from hiptune.service.fallback import misses
+from hiptune.service.http import server
 from tests.service.bare import AMD, NVIDIA, answer, serving, store
 from tests.service.running import eventually
 

@@ -11,7 +11,7 @@ from hiptune.db import fleet
 from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest, WorkerInfo
 from hiptune.model.task import Report
-from hiptune.service.reading import MAX_BODY_BYTES
+from hiptune.service.http.reading import MAX_BODY_BYTES
 from tests.service.bare import AMD, NVIDIA, refusal, serving
 from tests.service.running import GEMM, PATIENCE, eventually
 

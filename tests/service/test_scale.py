@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 from sqlalchemy import event
 
-from benchmarks import stock
+from benchmarks.service import stock
 from hiptune.db.database import Database
 from hiptune.db.tables import metadata
 from hiptune.kernels import registry

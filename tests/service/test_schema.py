@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from hiptune.db import fleet
-from hiptune.service.access import Access
+from hiptune.service.http.access import Access
 from tests.service.bare import AMD, TOKENS, answer, bearer, serving, store
 from tests.service.running import GEMM
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hiptune.service import sharing
+from hiptune.service.workers import sharing
 
 CORES = sorted(os.sched_getaffinity(0))
 

@@ -15,7 +15,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.job import TuneRequest
 from hiptune.model.result import Trial
 from hiptune.model.task import Report
-from hiptune.service import journal
+from hiptune.service.jobs import journal
 from tests.service.bare import AMD, TOKENS, answer, bearer, sample, serving, store
 from tests.service.running import GEMM, Served
 

@@ -1,7 +1,7 @@
 import json
 
 from hiptune.model.ops import parse_problem
-from hiptune.service.routes import uploads
+from hiptune.service.http.routes import uploads
 from tests.service.bare import AMD, NVIDIA, answer, refusal, store
 from tests.workloads.expecting import CONV, CONV_FIELDS, GEMM_FIELDS, ROCBLAS
 

@@ -6,9 +6,9 @@ import time
 from typing import Self
 
 from hiptune.db import fleet, jobs
-from hiptune.service import journal
 from hiptune.service.core import Service
 from hiptune.service.fleet.broker import Broker
+from hiptune.service.jobs import journal
 from hiptune.service.trouble import Trouble
 
 ROUND_SECONDS = 1.0

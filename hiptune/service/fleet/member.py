@@ -11,7 +11,7 @@ from hiptune.model.job import Claim, FleetDispatcher, Lease, WorkerInfo
 from hiptune.model.task import Report
 from hiptune.service.fleet.broker import Broker
 from hiptune.service.trouble import Trouble
-from hiptune.service.worker import RETRY_SECONDS, STOP_SECONDS, Worker
+from hiptune.service.workers.worker import RETRY_SECONDS, STOP_SECONDS, Worker
 
 HEARTBEAT_SECONDS = 1.0  # each is a request and a write, and a fleet has many workers
 ANNOUNCE_SECONDS = 3.0

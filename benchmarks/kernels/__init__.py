@@ -1,0 +1,1 @@
+"""Tuned kernels against the vendor's libraries."""

@@ -1,0 +1,113 @@
+"""The targets, of which the kernels' are for an H100. A speed-up is the vendor's time over ours."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+
+from benchmarks.kernels.rows import TF32, suite
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    kind: str
+    ours_us: float
+    vendor_us: float
+    floor_us: float | None
+    error: float
+    accurate: bool
+    tuning_seconds: float
+    trials: int
+    template: str
+    config: dict[str, int]
+
+    @property
+    def speedup(self) -> float:
+        return self.vendor_us / self.ours_us
+
+
+@dataclass(frozen=True)
+class Target:
+    """`figure`, over the rows of these names or classes, must be at least `goal`."""
+
+    label: str
+    rows: Sequence[str]
+    figure: Callable[[Sequence[Measurement]], float]
+    goal: float
+
+
+def mean(rows: Sequence[Measurement]) -> float:
+    return geometric_mean(row.speedup for row in rows)
+
+
+def worst(rows: Sequence[Measurement]) -> float:
+    return min(row.speedup for row in rows)
+
+
+def _floor_share(rows: Sequence[Measurement]) -> float:
+    return (rows[0].floor_us or 0) / rows[0].ours_us
+
+
+def _tuning_share(rows: Sequence[Measurement]) -> float:
+    return 8 / median(row.tuning_seconds for row in rows)
+
+
+# Of `search.py` and `throughput.py`.
+CONVERGENCE = STEADINESS = 1 / 1.03
+CONFIGS_PER_SECOND = 15.0
+NEAREST = 0.90
+THROUGHPUT_GAIN = 8.0
+# Of `reads.py`, `latency.py` and `memory.py`.
+SHARE_OF_EMPTY = 0.35
+SHARE_AT_TENFOLD = 0.80
+IDLE_OVER_TUNING = 1 / 3
+FLAT_MEMORY = 1 / 1.10
+
+_GROUPED = ("mobilenet-dw-fp32", "volume-g4-fp32", "convnext-dw7-fp16")
+_BACKWARD = ("resnet-3x3-s2-dgrad", "resnet-stem-wgrad")
+_HALF = [row.name for row in suite(["gemm-half"]) if row.name != "gpt2-head-odd-n"]
+_CLASSES = ("gemm-fp32", "gemm-half", "gemm-decode", "conv-fp32", "conv-half", "conv-grouped", "conv-backward")
+
+
+def _mean_and_worst(label: str, rows: Sequence[str], goal: float, least: float) -> list[Target]:
+    return [Target(f"{label}, mean", rows, mean, goal), Target(f"{label}, worst", rows, worst, least)]
+
+
+def _for_class(kind: str, goal: float, least: float) -> list[Target]:
+    return _mean_and_worst(kind, [kind], goal, least)
+
+
+TARGETS = (
+    Target("gemm-fp32, mean", ["gemm-fp32"], mean, 1.10),
+    Target("square-4096-fp32", ["square-4096-fp32"], mean, 0.92),
+    *_for_class("gemm-half", 1.2, 0.92),
+    Target("gemm-half without gpt2-head-odd-n, mean", _HALF, mean, 0.98),
+    *_for_class("gemm-decode", 1.05, 0.97),
+    *_for_class("conv-fp32", 1.7, 0.9),
+    Target("pointwise-64, floor ÷ ours", ["pointwise-64"], _floor_share, 1 / 1.35),
+    *_for_class("conv-half", 1.25, 0.85),
+    *_for_class(TF32, 1.25, 0.8),
+    *_for_class("conv-grouped", 2.0, 1.2),
+    *_mean_and_worst("conv-grouped without resnext-g32-fp16", _GROUPED, 2.0, 1.2),
+    *_for_class("conv-backward", 1.1, 0.8),
+    *_mean_and_worst("conv-backward in fp32", _BACKWARD, 1.2, 1.0),
+    Target("im2col", ["im2col"], mean, 2.3),
+    *_for_class("transform", 4.0, 2.5),
+    Target("the 42 problems, mean", [*_CLASSES, "im2col", "transform"], mean, 1.45),
+    Target("8 s ÷ the median tuning time", [*_CLASSES, "im2col", "transform"], _tuning_share, 1.0),
+)
+
+
+def judged(measurements: Sequence[Measurement]) -> Iterator[tuple[Target, float]]:
+    """The targets for which every row was measured, with their figures."""
+    by_name = {measurement.name: measurement for measurement in measurements}
+    for target in TARGETS:
+        names = [row.name for row in suite(target.rows)]
+        if all(name in by_name for name in names):
+            yield target, target.figure([by_name[name] for name in names])
+
+
+def verdict(label: str, figure: float, goal: float) -> bool:
+    """Prints whether a target is met."""
+    print(f"{'met' if figure >= goal else 'MISSED':<8}{label}: {figure:.3f}, target {goal:.3g}", flush=True)
+    return figure >= goal

@@ -1,0 +1,1 @@
+"""Plans for problems that have not been tuned, and the count of such misses."""

@@ -1,0 +1,1 @@
+"""The HTTP side: the application, the checks on every request, and the routes."""

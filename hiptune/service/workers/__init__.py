@@ -1,0 +1,1 @@
+"""The workers that run searches, each for one device."""
