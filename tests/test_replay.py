@@ -1,16 +1,16 @@
-"""The replay of a measured space. HIPTUNE_TEST_SPACES may name a folder of real ones."""
+"""The replay of a measured space."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from benchmarks.search.replay import read_space, search
+from tests.shared import SHARED, needs_shared
 
 CLEAN = "size,mode,time_ms\n16,a,2.5\n32,a,\n32,b,1e0\n"
-SPACES = sorted(Path(folder).glob("*.csv")) if (folder := os.environ.get("HIPTUNE_TEST_SPACES")) else []
 
 
 def saved(tmp_path, text):
@@ -41,8 +41,12 @@ def test_the_last_line_is_the_score_and_failures_use_up_evaluations(tmp_path):
     assert 0 < score("a,time\n1,\n2,\n3,\n4,7\n", "1") < 0.6
 
 
-@pytest.mark.parametrize("file", SPACES or [pytest.param(None, marks=pytest.mark.skip("needs HIPTUNE_TEST_SPACES"))])
-def test_the_model_beats_random_search_on_a_real_space(file):
-    space = read_space(file)
-    model, random = (sum(search(*space, name, seed, 100, 1) for seed in range(5)) for name in ("model", "random"))
+@needs_shared
+@pytest.mark.parametrize("name", ["conv_mi250x", "conv_w7800", "gemm_rtx3090"])
+def test_the_model_beats_random_search_on_a_real_space(name):
+    space = read_space(SHARED / "spaces" / f"{name}.csv")
+    with threadpool_limits(1):  # the model's matrices are small, and more threads only spin
+        model, random = (
+            sum(search(*space, sampler, seed, 100, 1) for seed in range(5)) for sampler in ("model", "random")
+        )
     assert model < random

@@ -1,20 +1,19 @@
 """Public logs. The expectations come from each line's own words, by rules that suit just that file."""
 
 import json
-import os
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from hiptune.model.errors import HiptuneError
 from hiptune.model.ops import parse_problem
 from hiptune.workloads.importer import Importer
+from tests.shared import SHARED, needs_shared
 from tests.workloads.expecting import counted, found, noted
 
-FOLDER = Path(os.environ.get("HIPTUNE_TEST_SHARED", Path(__file__).parents[3] / "shared")) / "workloads"
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="needs the sample logs; set HIPTUNE_TEST_SHARED")
+FOLDER = SHARED / "workloads"
+pytestmark = needs_shared
 
 DIRECTIONS = {"1": "forward", "2": "backward_data", "4": "backward_weight"}
 
