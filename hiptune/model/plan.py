@@ -7,27 +7,52 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hiptune.model.dtype import DType
-from hiptune.model.record import Record
+from hiptune.model.record import Record, later_field
 
 OUT = "out"
 WORKSPACE = "workspace"
 
 Dim3 = tuple[int, int, int]
 Config = dict[str, int]
+# The op's sum reads an `input`. The epilogue adds a `bias` along the channels, and an `addend`, which `out` may be.
+Role = Literal["input", "bias", "addend"]
+_EPILOGUE_ROLES: dict[str, Role] = {"bias": "bias", "addend": "addend"}
 
 
 def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+class Fill(Record):
+    """What a check puts into an input.
+
+    `values` are any numbers of its type, and `scales` positive ones. `integers`, such as indices and zero points, lie
+    from `low` to `high`. So do `offsets`, which never fall.
+    """
+
+    rule: Literal["values", "scales", "integers", "offsets"] = "values"
+    low: int = 0
+    high: int = 0
+
+
 class Operand(Record):
-    """A tensor with its axes in PyTorch's order. Strides count elements; `alignment` is in bytes."""
+    """A tensor with its axes in PyTorch's order. Strides count elements; `alignment` is in bytes.
+
+    The elements of a 4-bit tensor are bytes. Each holds two neighbours along `packed_axis`, the first in its low half.
+    """
 
     name: str
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     alignment: int = 16
+    packed_axis: int | None = later_field(None)
+    fill: Fill = later_field(Fill())
+
+    @property
+    def role(self) -> Role:
+        """Plans spell it as the name: an operand that the epilogue adds is called after its role."""
+        return _EPILOGUE_ROLES.get(self.name, "input")
 
     @property
     def count(self) -> int:

@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from hiptune.model.dtype import DType
+from hiptune.model.dtype import BASIC_TYPES, DType
 from hiptune.model.errors import invalid
-from hiptune.model.plan import OUT, Operand
+from hiptune.model.plan import OUT, Operand, Role
 from hiptune.model.record import Input
 
 MAX_EXTENT = 2**31 - 1
@@ -30,6 +31,19 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def one_of(*dtypes: DType) -> tuple[BeforeValidator, WithJsonSchema]:
+    """The annotations of a field that takes only these types, in any of their spellings."""
+
+    def read(value: Any) -> DType:
+        with suppress(ValueError):
+            if (dtype := DType(value)) in dtypes:
+                return dtype
+        raise ValueError(f"input should be one of {', '.join(dtypes)}")
+
+    return BeforeValidator(read), WithJsonSchema({"type": "string", "enum": [it.value for it in dtypes]})
+
+
+BasicType = Annotated[DType, *one_of(*BASIC_TYPES)]
 Number = BeforeValidator(_not_boolean)
 AnyCase = BeforeValidator(lower_case)
 Extent = Annotated[int, Field(ge=1, le=MAX_EXTENT), Number]
@@ -45,7 +59,7 @@ class Problem(Input):
     """One operation on tensors of known shape. Build one with `hiptune.model.ops.parse_problem`."""
 
     op: str
-    dtype: DType = DType.FP32
+    dtype: BasicType = DType.FP32
 
     @classmethod
     @abstractmethod
@@ -73,6 +87,16 @@ class Problem(Input):
     @property
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, self.output)
+
+    def with_role(self, role: Role) -> Operand | None:
+        return next((operand for operand in self.inputs if operand.role == role), None)
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """The later fields and types that it uses. Only a template that declares them all is offered the problem."""
+        later = ((name, field) for name, field in type(self).model_fields.items() if field.exclude_if)
+        used = {name for name, field in later if getattr(self, name) != field.default}
+        return frozenset(used if self.dtype in BASIC_TYPES else {*used, self.dtype.value})
 
     @property
     def traffic_bytes(self) -> int:

@@ -1,6 +1,13 @@
 """The base class of the shared types."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+def later_field(default: Any) -> Any:
+    """A field that the first release lacks. It is not written while it has its default, so keys and ids last."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Record(BaseModel):

@@ -4,14 +4,14 @@ from typing import Any, Literal, Self
 
 from hiptune.model.dtype import DType
 from hiptune.model.plan import OUT, Operand, packed_strides
-from hiptune.model.problem import Extent, Problem, read_shape
+from hiptune.model.problem import BasicType, Extent, Problem, read_shape
 
 
 class Transform(Problem):
     """`out[f,p,q,r] = Σ t[f,i,j,l]·c[i,p]·c[j,q]·c[l,r]`."""
 
     op: Literal["transform"] = "transform"
-    dtype: DType = DType.FP64
+    dtype: BasicType = DType.FP64
     k: Extent
     batch: Extent = 1
 
