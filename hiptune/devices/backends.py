@@ -52,14 +52,14 @@ def discover(backend: Backend | Literal["auto"] = "auto") -> list[DeviceInfo]:
     cache_limit()  # a bad setting should stop a command now, not fail each compile
     names = list(_RUNTIMES) if backend == "auto" else [backend]
     # GPUs are probed in children, so that we hold no context and outlive a broken driver.
-    probes = {name: Child(f"{__name__}:{Probe.__name__}", name) for name in names if name != "cpu"}
+    probes = {name: Child(f"{__name__}:{_probe.__name__}", name) for name in names if name != "cpu"}
     reasons = []
     try:
         for name in names:
             try:
                 if name not in probes:
-                    return Probe(name).devices()
-                devices: list[DeviceInfo] = probes[name].call("devices", timeout=_PROBE_SECONDS)
+                    return _probe(name)
+                devices: list[DeviceInfo] = probes[name].call("copy", timeout=_PROBE_SECONDS)  # of the child's list
                 return devices
             except (HiptuneError, DeviceError, ChildError) as error:
                 if isinstance(error, HiptuneError) and error.field:
@@ -71,15 +71,10 @@ def discover(backend: Backend | Literal["auto"] = "auto") -> list[DeviceInfo]:
     raise _unavailable(" ".join(reasons))
 
 
-class Probe:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def devices(self) -> list[DeviceInfo]:
-        found = _load(_RUNTIMES, self._backend).describe_all()
-        if not found:
-            raise DeviceError("the driver reports none")
-        return [_with_compiler(info) for info in found]
+def _probe(backend: Backend) -> list[DeviceInfo]:
+    if not (found := _load(_RUNTIMES, backend).describe_all()):
+        raise DeviceError("the driver reports none")
+    return [_with_compiler(info) for info in found]
 
 
 def _with_compiler(info: DeviceInfo) -> DeviceInfo:

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from hiptune.devices.cache import cached
+
 if TYPE_CHECKING:  # pydantic would double the time that each compiler's process takes to start
     from hiptune.model.device import DeviceInfo
     from hiptune.model.plan import Launch
@@ -34,6 +36,9 @@ class Compiler(ABC):
 
     @abstractmethod
     def compile(self, source: str, target: str) -> bytes: ...
+
+    def compile_cached(self, source: str, target: str) -> bytes:
+        return cached(lambda: self.compile(source, target), source, self.version, target, *self.options(target))
 
 
 class Module(ABC):

@@ -1,4 +1,7 @@
-"""Compiled code on disk, keyed by content. Any of it may be deleted at any time."""
+"""Compiled code on disk, keyed by content. Any of it may be deleted at any time.
+
+It is plain files, where diskcache would unpickle what a shared folder holds and serve half-written entries.
+"""
 
 import hashlib
 import os

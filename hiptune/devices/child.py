@@ -6,17 +6,14 @@ import pkgutil
 import resource
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 import traceback
 from contextlib import suppress
 from typing import Any, Self
 
-_LENGTH = struct.Struct("Q")
 _LOG_TAIL_BYTES = 2000
 _EXIT_SECONDS = 1.0
 
@@ -30,12 +27,7 @@ class ChildTimeout(ChildError):
 
 
 class ChildCrashed(ChildError):
-    """The child died. `signal` is what killed it, if one did, and `stderr` the last that it wrote."""
-
-    def __init__(self, message: str, signal: int | None = None, stderr: str = "") -> None:
-        super().__init__(message)
-        self.signal = signal
-        self.stderr = stderr
+    """The child died. The message names the signal or the exit status, and ends with the last that it wrote."""
 
 
 class Child:
@@ -52,6 +44,7 @@ class Child:
         self._closed = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until `close`
         self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile("rb")
         # The guard kills its process group when its input ends, which happens however we die. A thread in
         # the child could not do that while native code holds the GIL, and PR_SET_PDEATHSIG would fire when
         # the calling thread ends. The separate group also keeps the terminal's Ctrl-C away.
@@ -90,14 +83,14 @@ class Child:
         with self._turn:
             if self._closed:
                 raise ChildCrashed("the process has already ended")
-            deadline = None if timeout is None else time.monotonic() + timeout
             try:
-                _send(self._socket, request, deadline)
-                reply = _receive(self._socket, deadline)
+                self._socket.settimeout(timeout)
+                _send(self._socket, request)
+                reply = pickle.load(self._replies)
             except TimeoutError:
                 self.close()
                 raise ChildTimeout(f"no answer within {timeout:.3g} s") from None
-            except (EOFError, OSError):
+            except (EOFError, OSError, pickle.UnpicklingError):
                 raise self._post_mortem() from None
             except BaseException:
                 self.close()  # or the next call would get this one's reply
@@ -122,6 +115,7 @@ class Child:
                 if self._guard.returncode is None:
                     self._guard.communicate()
             self._process.wait()
+            self._replies.close()
             self._socket.close()
             self._log.close()
 
@@ -140,31 +134,12 @@ class Child:
         stderr, status = tail.decode(errors="replace").strip(), self._process.returncode
         names = {known.value: known.name for known in signal.Signals}
         fate = f"was killed by {names.get(-status, -status)}" if status < 0 else f"exited with {status}"
-        message = f"the process {fate}: {stderr}" if stderr else f"the process {fate}"
-        return ChildCrashed(message, -status if status < 0 else None, stderr)
+        return ChildCrashed(f"the process {fate}: {stderr}" if stderr else f"the process {fate}")
 
 
-def _set_deadline(channel: socket.socket, deadline: float | None) -> None:
-    channel.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-3))
-
-
-def _send(channel: socket.socket, message: bytes, deadline: float | None = None) -> None:
-    _set_deadline(channel, deadline)
-    channel.sendall(_LENGTH.pack(len(message)) + message)
-
-
-def _receive(channel: socket.socket, deadline: float | None = None) -> bytearray:
-    def read(size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            _set_deadline(channel, deadline)
-            if not (count := channel.recv_into(rest)):
-                raise EOFError
-            rest = rest[count:]
-        return data
-
-    return read(*_LENGTH.unpack(read(_LENGTH.size)))
+def _send(channel: socket.socket, message: bytes) -> None:
+    """The outer pickle marks where the message ends, so one that cannot be rebuilt does not spoil the next."""
+    channel.sendall(pickle.dumps(message))
 
 
 def _failure(error: Exception) -> bytes:
@@ -183,14 +158,14 @@ def _serve(descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)  # a grandchild that held it would hide our death
-    served, stillborn = None, None
+    requests, served, stillborn = channel.makefile("rb"), None, None
     try:
         factory, args = pickle.load(sys.stdin.buffer)
         served = pkgutil.resolve_name(factory)(*args)
     except Exception as error:
         stillborn = _failure(error)
     while True:
-        request = _receive(channel)
+        request = pickle.load(requests)
         try:
             method, args = pickle.loads(request)
             reply = stillborn or pickle.dumps((getattr(served, method)(*args), None))

@@ -1,4 +1,8 @@
-"""Compiles in parallel, in processes that are replaced when a compiler crashes or hangs."""
+"""Compiles in parallel, in processes that are replaced when a compiler crashes or hangs.
+
+Pools built on `multiprocessing`, such as Pebble, run the caller's script again in each worker, and a worker that they
+kill leaves its compiler running.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,6 @@ from typing import TYPE_CHECKING, Self
 
 from hiptune.devices.backends import compiler
 from hiptune.devices.base import CompileError
-from hiptune.devices.cache import cached
 from hiptune.devices.child import Child, ChildError
 from hiptune.devices.host import usable_cores
 
@@ -33,12 +36,11 @@ class CachingCompiler:
         # A killed compiler cannot remove its temporary files, so they go where the pool can.
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
         self._compiler, self._target = compiler(backend), target
-        self._key = (self._compiler.version, target, *self._compiler.options(target))
         with suppress(CompileError):  # compilers load most of themselves on first use
             self._compiler.compile('extern "C" __global__ void warm_up() {}', target)
 
     def compile(self, source: str) -> bytes:
-        return cached(lambda: self._compiler.compile(source, self._target), source, *self._key)
+        return self._compiler.compile_cached(source, self._target)
 
 
 class CompilePool:

@@ -25,33 +25,7 @@ def _explain(status: Any) -> str:
     return f"{status.name} ({meaning.decode()})" if meaning else str(status.name)
 
 
-_api = Api(
-    explain=_explain,
-    event_flags=0,
-    capture_mode=driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-    allocate=driver.cuMemAlloc,
-    free=driver.cuMemFree,
-    fill=driver.cuMemsetD8Async,
-    upload=driver.cuMemcpyHtoDAsync,
-    download=driver.cuMemcpyDtoHAsync,
-    load_module=driver.cuModuleLoadData,
-    unload_module=driver.cuModuleUnload,
-    find_function=driver.cuModuleGetFunction,
-    create_stream=driver.cuStreamCreate,
-    synchronize_stream=driver.cuStreamSynchronize,
-    synchronize_device=driver.cuCtxSynchronize,
-    begin_capture=driver.cuStreamBeginCapture,
-    end_capture=driver.cuStreamEndCapture,
-    instantiate_graph=driver.cuGraphInstantiate,
-    upload_graph=driver.cuGraphUpload,
-    launch_graph=driver.cuGraphLaunch,
-    destroy_graph=driver.cuGraphDestroy,
-    destroy_instance=driver.cuGraphExecDestroy,
-    create_event=driver.cuEventCreate,
-    record_event=driver.cuEventRecord,
-    synchronize_event=driver.cuEventSynchronize,
-    elapsed_ms=driver.cuEventElapsedTime,
-)
+_api = Api(driver, _explain, event_flags=0, capture_mode=driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
 
 
 def describe_all() -> list[DeviceInfo]:

@@ -5,14 +5,13 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from hiptune.devices.backends import compiler
 from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
-from hiptune.devices.cache import cached
 from hiptune.devices.limits import check_launch
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Launch, ScalarArg, TensorMapArg
@@ -42,35 +41,39 @@ class TensorMap(Protocol):
 Encoder = Callable[[int], TensorMap]  # takes a tensor's address
 
 
-@dataclass(frozen=True)
-class Api:
-    """A vendor's calls. Both vendors give them the same arguments, in the same order."""
+# HIP's and CUDA's name for each call. Both give it the same arguments, in the same order.
+_CALLS = {
+    "allocate": ("hipMalloc", "cuMemAlloc"),
+    "free": ("hipFree", "cuMemFree"),
+    "fill": ("hipMemsetAsync", "cuMemsetD8Async"),
+    "upload": ("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync"),
+    "download": ("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync"),
+    "load_module": ("hipModuleLoadData", "cuModuleLoadData"),
+    "unload_module": ("hipModuleUnload", "cuModuleUnload"),
+    "find_function": ("hipModuleGetFunction", "cuModuleGetFunction"),
+    "create_stream": ("hipStreamCreateWithFlags", "cuStreamCreate"),
+    "synchronize_stream": ("hipStreamSynchronize", "cuStreamSynchronize"),
+    "synchronize_device": ("hipDeviceSynchronize", "cuCtxSynchronize"),
+    "begin_capture": ("hipStreamBeginCapture", "cuStreamBeginCapture"),
+    "end_capture": ("hipStreamEndCapture", "cuStreamEndCapture"),
+    "instantiate_graph": ("hipGraphInstantiateWithFlags", "cuGraphInstantiate"),
+    "upload_graph": ("hipGraphUpload", "cuGraphUpload"),
+    "launch_graph": ("hipGraphLaunch", "cuGraphLaunch"),
+    "destroy_graph": ("hipGraphDestroy", "cuGraphDestroy"),
+    "destroy_instance": ("hipGraphExecDestroy", "cuGraphExecDestroy"),
+    "create_event": ("hipEventCreateWithFlags", "cuEventCreate"),
+    "record_event": ("hipEventRecord", "cuEventRecord"),
+    "synchronize_event": ("hipEventSynchronize", "cuEventSynchronize"),
+    "elapsed_ms": ("hipEventElapsedTime", "cuEventElapsedTime"),
+}
 
-    explain: Callable[[Any], str]  # a status
-    event_flags: int
-    capture_mode: Any
-    allocate: Call
-    free: Call
-    fill: Call
-    upload: Call
-    download: Call
-    load_module: Call
-    unload_module: Call
-    find_function: Call
-    create_stream: Call
-    synchronize_stream: Call
-    synchronize_device: Call
-    begin_capture: Call
-    end_capture: Call
-    instantiate_graph: Call
-    upload_graph: Call
-    launch_graph: Call
-    destroy_graph: Call
-    destroy_instance: Call
-    create_event: Call
-    record_event: Call
-    synchronize_event: Call
-    elapsed_ms: Call
+
+class Api(SimpleNamespace):
+    """A vendor's calls, under the names in `_CALLS`. `explain` puts a status into words."""
+
+    def __init__(self, bindings: Any, explain: Callable[[Any], str], event_flags: int, capture_mode: Any) -> None:
+        calls = {ours: getattr(bindings, hip, None) or getattr(bindings, cuda) for ours, (hip, cuda) in _CALLS.items()}
+        super().__init__(explain=explain, event_flags=event_flags, capture_mode=capture_mode, **calls)
 
     def __call__(self, function: Call, *args: object) -> Any:
         """Give a call's first result, or raise."""
@@ -161,9 +164,7 @@ class GpuDevice(Device):
 
     @cached_property
     def _delay(self) -> Launcher:
-        tool, target = compiler(self.info.backend), self.info.target
-        key = (_DELAY_SOURCE, tool.version, target, *tool.options(target))
-        return self.load(cached(lambda: tool.compile(_DELAY_SOURCE, target), *key)).launcher(_DELAY)
+        return self.load(compiler(self.info.backend).compile_cached(_DELAY_SOURCE, self.info.target)).launcher(_DELAY)
 
 
 class _Arguments:

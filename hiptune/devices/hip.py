@@ -21,33 +21,7 @@ def _explain(status: Any) -> str:
     return str(status.name)  # hipGetErrorString prints a traceback when it fails
 
 
-_api = Api(
-    explain=_explain,
-    event_flags=_EVENT_DISABLE_SYSTEM_FENCE,
-    capture_mode=hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal,
-    allocate=hip.hipMalloc,
-    free=hip.hipFree,
-    fill=hip.hipMemsetAsync,
-    upload=hip.hipMemcpyHtoDAsync,
-    download=hip.hipMemcpyDtoHAsync,
-    load_module=hip.hipModuleLoadData,
-    unload_module=hip.hipModuleUnload,
-    find_function=hip.hipModuleGetFunction,
-    create_stream=hip.hipStreamCreateWithFlags,
-    synchronize_stream=hip.hipStreamSynchronize,
-    synchronize_device=hip.hipDeviceSynchronize,
-    begin_capture=hip.hipStreamBeginCapture,
-    end_capture=hip.hipStreamEndCapture,
-    instantiate_graph=hip.hipGraphInstantiateWithFlags,
-    upload_graph=hip.hipGraphUpload,
-    launch_graph=hip.hipGraphLaunch,
-    destroy_graph=hip.hipGraphDestroy,
-    destroy_instance=hip.hipGraphExecDestroy,
-    create_event=hip.hipEventCreateWithFlags,
-    record_event=hip.hipEventRecord,
-    synchronize_event=hip.hipEventSynchronize,
-    elapsed_ms=hip.hipEventElapsedTime,
-)
+_api = Api(hip, _explain, _EVENT_DISABLE_SYSTEM_FENCE, hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal)
 
 
 def describe_all() -> list[DeviceInfo]:

@@ -34,6 +34,8 @@ def _array(kind: Any, values: Sequence[int]) -> Any:
 
 def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
     """Takes the tensor's address on the device. A context must be current."""
+    if arg.dtype not in _TYPES:
+        raise DeviceError(f"cannot make a tensor map of {arg.name}: its elements are {arg.dtype}")
     rank, walk, u32, u64 = len(arg.extents), arg.im2col, ctypes.c_uint32, ctypes.c_uint64
     dtype = int(getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[arg.dtype]}"))
     if walk:

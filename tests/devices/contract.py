@@ -112,6 +112,10 @@ class Contract:
                     assert self.read(out, 1) == [address + 32 + 1024]
                 with pytest.raises(DeviceError, match="tensor map of x: CUDA_ERROR_INVALID_VALUE"):
                     add({"out": out, "x": 2}, self.device.stream)
+                with pytest.raises(DeviceError, match="tensor map of x: its elements are fp64"):
+                    self.module.launcher(
+                        launch("add", "out", TensorMapArg(**tensor | {"dtype": "fp64"}, box=(8, 8, 1)))
+                    )
 
     def check_impossible_launches_are_refused(self):
         cases = {

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,8 +55,7 @@ def test_a_crash_gives_its_signal_and_last_words(child):
     child.call("start_grandchild")
     with pytest.raises(ChildCrashed, match=r"(?s)SIGABRT.*last words") as caught:
         child.call("abort")
-    assert caught.value.signal == signal.SIGABRT
-    assert len(caught.value.stderr) <= 2000
+    assert len(str(caught.value)) <= 2100
 
 
 def test_another_thread_can_close_a_hung_child(child, tmp_path):

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -131,6 +130,5 @@ def test_a_write_just_past_dynamic_shared_memory_is_an_error():
 
 @pytest.mark.parametrize("body", ["x[0] = x[32];", "x[-8192] = 1;", "x[0] = shared[128];"])
 def test_an_access_out_of_bounds_faults(body):
-    with Child("importlib:import_module", "tests.devices.test_cpu") as child, pytest.raises(ChildCrashed) as caught:
+    with Child("importlib:import_module", __name__) as child, pytest.raises(ChildCrashed, match="SEGV"):
         child.call("run", body, [0] * 32, 1, 1, 1024, timeout=300)
-    assert caught.value.signal == signal.SIGSEGV
