@@ -70,8 +70,8 @@ def _costs(service: Service, jobs: int) -> dict[str, list[tuple[float, float]]]:
         for first in range(0, len(trials), _TRIALS_PER_BEAT):
             with timed(f"a heartbeat with {_TRIALS_PER_BEAT} trials"):
                 dispatcher.heartbeat(claim.lease, Progress(), trials[first : first + _TRIALS_PER_BEAT])
-        with timed(f"a report with {len(trials)} trials"):
-            dispatcher.report(claim.lease, Report(answer=answer, promote=True, trials=trials))
+        with timed("a report"):
+            dispatcher.report(claim.lease, Report(answer=answer, promote=True))
         service.job(claim.lease.job_id).outcome()
     return costs
 

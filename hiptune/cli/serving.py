@@ -56,6 +56,7 @@ def serve(
     from hiptune.service.fallback.child_planner import ChildPlanner
     from hiptune.service.http.access import Access
     from hiptune.service.http.server import Server, listen, url_of
+    from hiptune.service.workers.crew import Crew
 
     Logs(log_format, log_level).start()
     with output.reported_errors(), ExitStack() as stack:
@@ -79,8 +80,6 @@ def serve(
             stack.enter_context(Courier(service, redis))
             typer.echo(f"Broker:   {redis.name}")
         else:
-            from hiptune.service.workers.crew import Crew
-
             devices = discover(backend)
             stack.enter_context(Crew(service, devices)).start()
             for key, count in Counter(device.key for device in devices).items():

@@ -3,9 +3,10 @@
 import time
 from collections import Counter, defaultdict
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, null, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, null, select, update
 
 from hiptune.db.tables import devices, jobs, workers
+from hiptune.db.upsert import upsert
 from hiptune.model.device import DeviceInfo
 from hiptune.model.job import LiveWorker, WorkerInfo
 
@@ -15,11 +16,11 @@ SILENCE_SECONDS = 10.0
 
 def announce(connection: Connection, worker: WorkerInfo) -> None:
     """Record that a worker is alive, and its device as it is now: the compiler may have changed."""
-    key, info, now = worker.device.key, worker.device.model_dump_json(), time.time()
-    if not connection.execute(update(devices).where(devices.c.key == key).values(info=info)).rowcount:
-        connection.execute(insert(devices).values(key=key, info=info))
-    connection.execute(delete(workers).where((workers.c.id == worker.id) | ~_alive()))
-    connection.execute(insert(workers).values(id=worker.id, device_key=key, seen_at=now))
+    device = {"key": worker.device.key, "info": worker.device.model_dump_json()}
+    seen = {"id": worker.id, "device_key": worker.device.key, "seen_at": time.time()}
+    for table, row in ((devices, device), (workers, seen)):
+        statement = upsert(connection, table).values(row)
+        connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=row))
 
 
 def renew(connection: Connection, worker_id: str) -> bool:
@@ -28,7 +29,8 @@ def renew(connection: Connection, worker_id: str) -> bool:
 
 
 def forget(connection: Connection, worker_id: str) -> None:
-    connection.execute(delete(workers).where(workers.c.id == worker_id))
+    """Along with any that have died."""
+    connection.execute(delete(workers).where((workers.c.id == worker_id) | ~_alive()))
 
 
 def known_devices(connection: Connection) -> list[DeviceInfo]:

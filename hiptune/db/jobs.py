@@ -174,7 +174,6 @@ def report(connection: Connection, lease: Lease, report: Report) -> str | None:
     result = report.answer.result if report.answer else None
     if result and (result.problem.key, result.device.key) != (_problem_key(row), row.device_key):
         raise invalid("report", "its result is for another problem or device than its job")
-    trials.forget(connection, lease)  # the report has the last word on them
     _save_trials(connection, lease, row, report.trials)
     if report.answer:
         results.save(connection, report.answer)

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, Connection, delete, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from hiptune.db.tables import jobs, trials
 from hiptune.db.upsert import upsert
@@ -28,8 +29,9 @@ def save(connection: Connection, lease: Lease, problem_key: str, device_key: str
         connection.execute(statement, list(rows.values()))
 
 
-def forget(connection: Connection, lease: Lease) -> None:
-    connection.execute(delete(trials).where(trials.c.attempt == lease.token))
+def outcomes(connection: Connection, lease: Lease) -> Counter[str]:
+    documents = connection.scalars(select(trials.c.document).where(trials.c.attempt == lease.token))
+    return Counter(json.loads(document)["outcome"] for document in documents)
 
 
 def adopt(connection: Connection, job_id: str, problem_key: str, device: DeviceInfo, hashes: Collection[str]) -> None:

@@ -145,7 +145,7 @@ class Dispatcher(Protocol):
         """
 
     def report(self, lease: Lease, report: Report) -> None:
-        """End the job. The report's trials replace those that this lease's heartbeats brought.
+        """End the job. The report's trials join those that heartbeats brought; a config's last outcome stands.
 
         A report under a lease that has passed on is ignored, so repeating one is safe.
         """

@@ -18,8 +18,10 @@ from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 from hiptune.service.core import NO_DEVICE, Service
+from hiptune.service.jobs.dispatch import reports
+from hiptune.service.workers.crew import Crew
 
-POLL_SECONDS = 0.05
+PROGRESS_SECONDS = 0.25
 CANCEL_SECONDS = 30.0
 PAGE = 500
 
@@ -45,8 +47,6 @@ class LocalService:
 
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
         """Run one request on this machine. An interrupt cancels the job, which keeps the best so far."""
-        from hiptune.service.workers.crew import Crew  # loads Optuna
-
         devices = self._devices  # first, so that a machine without one gets no database
         if request.settings.device is None:  # whatever other devices the database remembers
             request = TuneRequest.parse(request.body | {"device": devices[0].key})
@@ -75,8 +75,6 @@ class LocalService:
 
     def stale(self, device: str | None) -> Iterator[Result]:
         """The best results that are stale, by this machine's compiler as it is now."""
-        from hiptune.service.workers.crew import Crew
-
         if not self._exists:
             return
         known = [each for each in self._devices if each.key in self._service.catalog.devices()]
@@ -96,10 +94,10 @@ class LocalService:
             self._service.database.close()
 
     def _follow(self, job: Job, on_job: Callable[[Job], None] | None, seconds: float) -> Job:
-        deadline = time.monotonic() + seconds
+        deadline, rings = time.monotonic() + seconds, -1  # the first look is at once
         while not job.finished and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-            job = self._service.job(job.id)
+            reports.wait(rings, PROGRESS_SECONDS)
+            rings, job = reports.rings, self._service.job(job.id)
             if on_job:
                 on_job(job)
         return job

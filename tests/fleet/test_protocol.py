@@ -14,7 +14,7 @@ from hiptune.model.task import Progress, Report
 from hiptune.service.fleet.broker import Broker
 from hiptune.service.fleet.courier import Courier
 from hiptune.service.jobs import journal
-from hiptune.service.workers import worker
+from hiptune.service.workers import searcher, worker
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving
 from tests.service.running import GEMM, eventually
 from tests.service.test_claims import shown, trial
@@ -194,7 +194,7 @@ def test_a_report_waits_out_an_outage_and_fails_its_job_if_it_is_always_refused(
 
     outage, real, stopping = [], head.link.send, threading.Event()
     monkeypatch.setattr(head.link, "send", send)
-    monkeypatch.setattr(worker, "Tuner", InstantTuner)
+    monkeypatch.setattr(searcher, "new_tuner", InstantTuner)
     monkeypatch.setattr(worker, "RETRY_SECONDS", 0)
     head.remote.announce(AMD)
     path = submit(head)

@@ -10,7 +10,7 @@ from hiptune.db import tables, trials
 from hiptune.kernels import registry
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
-from hiptune.service.workers import worker
+from hiptune.service.workers import searcher, worker
 from tests.service.bare import AMD, answer
 from tests.service.running import GEMM, PATIENCE, eventually
 
@@ -80,6 +80,37 @@ def test_a_job_inherits_the_trials_of_one_that_ended_empty_but_not_of_one_still_
     assert shown(bare, finish(bare, running, trial(1), index=2)) == [trial(1)]
 
 
+def test_a_trial_is_written_once_unless_the_final_check_changes_it(bare, monkeypatch):
+    def save(connection, lease, problem_key, device_key, tried):
+        written.extend(tried)
+        return real(connection, lease, problem_key, device_key, tried)
+
+    class ScriptedTuner:
+        def __init__(self, device, ordinal):
+            self.close = lambda: None
+
+        def tune(self, task, on_progress, cancelled, on_trial):
+            on_trial(trial(1))
+            on_trial(trial(2))
+            eventually(lambda: len(written) == 2)
+            on_trial(trial(3))
+            return Report(answer=answer(GEMM), trials=(wrong, trial(2), trial(3)))
+
+    written, real, stopping = [], trials.save, threading.Event()
+    wrong = trial(1, outcome="wrong_result", time_us=None)
+    monkeypatch.setattr(trials, "save", save)
+    monkeypatch.setattr(searcher, "new_tuner", ScriptedTuner)
+    bare.join(AMD)
+    thread = threading.Thread(target=worker.Worker(bare.dispatcher, AMD, 0, 0.01).run, args=[stopping], daemon=True)
+    thread.start()
+    result = bare.http.post("/tune", json=GEMM).json()
+    stopping.set()
+    bare.service.doorbell.ring()
+    thread.join()
+    assert written == [trial(1), trial(2), trial(3), wrong]
+    assert shown(bare, result["id"]) == [wrong, trial(2), trial(3)]
+
+
 @pytest.mark.parametrize("ending", ["stop", "error"])
 def test_a_worker_keeps_its_trials_through_a_lost_heartbeat_and_a_bad_end(bare, claim, monkeypatch, ending):
     stopping, lost, delivered = threading.Event(), threading.Event(), threading.Event()
@@ -106,7 +137,7 @@ def test_a_worker_keeps_its_trials_through_a_lost_heartbeat_and_a_bad_end(bare, 
             stopping.set()
             return Report(answer=None, trials=(wrong, trial(2)))
 
-    monkeypatch.setattr(worker, "Tuner", ScriptedTuner)
+    monkeypatch.setattr(searcher, "new_tuner", ScriptedTuner)
     monkeypatch.setattr(bare.dispatcher, "heartbeat", flaky)
     path = bare.http.post("/tune?wait=0", json=GEMM).headers["location"]
     thread = threading.Thread(target=worker.Worker(bare.dispatcher, AMD, 0, 0.01).run, args=[stopping], daemon=True)

@@ -8,7 +8,7 @@ from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest
 from hiptune.model.task import Report
 from hiptune.service.core import Service
-from hiptune.service.workers import crew, worker
+from hiptune.service.workers import crew, searcher
 from tests.service.running import GEMM, PATIENCE
 
 
@@ -26,13 +26,13 @@ def test_a_stop_requeues_a_job_whose_device_is_still_busy(tmp_path, monkeypatch)
             let_go.wait(PATIENCE)
             return Report(answer=None)
 
-    monkeypatch.setattr(worker, "ChildTuner", BusyTuner)
+    monkeypatch.setattr(searcher, "new_tuner", BusyTuner)
     monkeypatch.setattr(crew, "STOP_SECONDS", 0.01)
     with closing(Database(tmp_path / "hiptune.db")) as database:
         service = Service(database)
         with crew.Crew(service, [describe("gfx942")]) as workers:
             job = service.submit(TuneRequest.parse(GEMM))
-            workers.start()
+            workers.start(only=job.id)
             assert busy.wait(PATIENCE)
         assert not closed.is_set()
         assert service.job(job.id) == job

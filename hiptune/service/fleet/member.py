@@ -28,7 +28,8 @@ def run_member(
     _join(service, broker, info)
     who = {"worker": info.id, "device": info.device.key}
     log.info("Worker started", extra=who)
-    on_call, stopping = _OnCall(service, who), threading.Event()
+    stopping = threading.Event()
+    on_call = _OnCall(service, who, stopping)
     worker = Worker(on_call, info, ordinal, HEARTBEAT_SECONDS)
     working = threading.Thread(target=worker.run, args=[stopping], name="worker", daemon=True)
     # Not on this thread, where Celery would take a signal's exception for its own.
@@ -42,7 +43,7 @@ def run_member(
         raise HiptuneError("Celery has stopped; the log says why.", "unavailable")
     finally:
         stopping.set()
-        on_call.close()
+        on_call.called.set()
         working.join(STOP_SECONDS)
         try:
             service.leave(info)
@@ -68,41 +69,31 @@ def _join(service: FleetDispatcher, broker: Broker, info: WorkerInfo) -> None:
 class _OnCall:
     """A `Dispatcher` that, once called, claims until no job is left. In between it only shows that it is alive."""
 
-    def __init__(self, service: FleetDispatcher, who: dict[str, str]) -> None:
-        self._service, self._who = service, who
+    def __init__(self, service: FleetDispatcher, who: dict[str, str], stopping: threading.Event) -> None:
+        self._service, self._who, self._stopping = service, who, stopping
         self.heartbeat = service.heartbeat
-        self._changed = threading.Condition()
-        self._called = self._closed = False
+        self.called, self._idle = threading.Event(), threading.Event()
         self._idle_since = self._claimed_at = -inf
 
     def call(self) -> None:
         """Returns once the worker is idle again, so that until then calls go to other workers."""
-        with self._changed:
-            self._called = True
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._called)
-
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+        self._idle.clear()
+        self.called.set()
+        self._idle.wait()
 
     def claim(self, worker: WorkerInfo) -> Claim | None:
-        overdue = time.monotonic() - self._idle_since > UNCALLED_SECONDS
-        with self._changed:
-            self._changed.wait_for(lambda: overdue or self._called or self._closed, ANNOUNCE_SECONDS)
-        if self._closed:
-            return None
-        if not (overdue or self._called):
+        if time.monotonic() - self._idle_since < UNCALLED_SECONDS and not self.called.wait(ANNOUNCE_SECONDS):
             self._service.announce(worker)
+            return None
+        if self._stopping.is_set():
             return None
         if claim := self._service.claim(worker):
             self._claimed_at = time.monotonic()
             log.info("Job claimed", extra={"job": claim.lease.job_id} | self._who)
             return claim
-        with self._changed:
-            self._called, self._idle_since = False, time.monotonic()
-            self._changed.notify_all()
+        self._idle_since = time.monotonic()
+        self.called.clear()
+        self._idle.set()
         return None
 
     def report(self, lease: Lease, report: Report) -> None:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Doorbell:
-    """Wakes idle workers. Counting the rings means that none is lost between a look and a wait."""
+    """Wakes those who wait for a change. Counting the rings means that none is lost between a look and a wait."""
 
     def __init__(self) -> None:
         self.rings = 0
@@ -37,6 +37,9 @@ class Doorbell:
     def wait(self, rings_heard: int, seconds: float) -> None:
         with self._rung:
             self._rung.wait_for(lambda: self.rings != rings_heard, seconds)
+
+
+reports = Doorbell()  # rung when this process has stored one, which ends a job
 
 
 class DatabaseDispatcher:
@@ -66,8 +69,10 @@ class DatabaseDispatcher:
         with journal.write(self._database) as connection:
             device_key = jobs.report(connection, lease, report)
         if device_key:
-            for trial in report.trials:
-                metrics.TRIALS.labels(device_key, trial.outcome).inc()
+            reports.ring()
+            with self._database.read() as connection:
+                for outcome, count in trials.outcomes(connection, lease).items():
+                    metrics.TRIALS.labels(device_key, outcome).inc(count)
 
     def _take(self, connection: Connection, worker: WorkerInfo) -> Claim | None:
         fleet.announce(connection, worker)

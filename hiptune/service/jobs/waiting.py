@@ -6,8 +6,9 @@ from contextlib import suppress
 from hiptune.db import jobs
 from hiptune.db.database import Database
 from hiptune.model.errors import HiptuneError
+from hiptune.service.jobs.dispatch import reports
 
-POLL_SECONDS = 0.05
+LOOK_SECONDS = 0.2  # how soon an ending is seen that no report to this process brought
 MAX_WAITING = 10_000
 CROWDED_SECONDS = 1.0  # the wait of any more: with none, their clients would ask again without pause
 
@@ -48,6 +49,7 @@ class WaitingRoom:
 
     async def _watch(self) -> None:
         while waiting := dict(self._waiting):  # copied first: the query may predate a newcomer's job
+            rings = reports.rings
             try:
                 unfinished = await asyncio.to_thread(self._unfinished, set(waiting.values()))
             except HiptuneError:
@@ -55,7 +57,7 @@ class WaitingRoom:
             for ended, job_id in waiting.items():
                 if job_id not in unfinished:
                     ended.set()
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.to_thread(reports.wait, rings, LOOK_SECONDS)
 
     def _unfinished(self, ids: set[str]) -> set[str]:
         with self._database.read() as connection:
