@@ -6,7 +6,6 @@ run, so the timings are made up. Sources, binaries and trials are left out: an e
 """
 
 import hashlib
-import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -19,7 +18,6 @@ from urllib.parse import urlencode
 
 from sqlalchemy import insert
 
-from benchmarks.kernels.rows import suite
 from hiptune.db import neighbours, results
 from hiptune.db.database import Database
 from hiptune.db.tables import metadata
@@ -47,16 +45,6 @@ _TIMING = Timing(
 _SEARCH = Search(trials=100, failed=0, seconds=55 / 7, complete=True)
 
 Rows = dict[str, list[dict[str, Any]]]  # by table
-
-
-def layers() -> list[Problem]:
-    """The suite's problems, less those that could be resized into one another."""
-
-    def fixed(problem: Problem) -> str:
-        varied = {"n", "k"} if isinstance(problem, Gemm) else {"n", "input", "batch"}
-        return problem.model_dump_json(exclude=varied | _strides(problem))
-
-    return list({fixed(row.problem): row.problem for row in suite()}.values())
 
 
 def resized(layer: Problem, step: int) -> Problem:
@@ -109,32 +97,6 @@ def fill(path: Path, device: DeviceInfo, layers: Sequence[Problem], count: int) 
                 for table, values in rows.items():
                     connection.execute(insert(metadata.tables[table]), values)
     return queries
-
-
-def copy_to(path: Path, device: DeviceInfo, others: Sequence[DeviceInfo]) -> None:
-    """Give other device models the same results, which is far quicker than planning as many.
-
-    Their lanes only add to the size of that table, so ask none of them for a fallback.
-    """
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
-        connection.execute("CREATE TEMP TABLE first_lanes AS SELECT * FROM lanes")
-        for shift, other in enumerate(others, start=1):
-            values = {"old": device.key, "new": other.key, "info": other.model_dump_json(), "shift": shift}
-            values |= {"was": device.identity.model_dump_json(), "now": other.identity.model_dump_json()}
-            for statement in _COPIES:
-                connection.execute(statement, values)
-        connection.commit()
-
-
-_NEW_ID = "printf('%s%02x', substr(id, 3), :shift)"
-_COPIES = (
-    "INSERT INTO devices VALUES (:new, :info)",
-    f"""INSERT INTO results SELECT NULL, {_NEW_ID}, problem_key, :new, op, dtype, template, template_sha256, compiler,
-        median_us, replace(replace(document, :was, :now), id, {_NEW_ID}) FROM results WHERE device_key = :old""",
-    "INSERT INTO best SELECT problem_key, device_key, id FROM results WHERE device_key = :new",
-    "INSERT INTO lanes SELECT lane + :shift, position, problem_key FROM first_lanes",
-)
 
 
 def _strides(problem: Problem) -> set[str]:

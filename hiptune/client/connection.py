@@ -78,10 +78,10 @@ class Connection:
         return read_answer(self.send("GET", "/misses", params=_given(device=device, limit=limit)), list[Miss])
 
     def stale(self, device: str | None) -> Iterator[Result]:
-        """The best results that are stale."""
+        """The best results that are stale, or older than a template that serves them."""
 
         def read(cursor: str | None) -> Page[Result]:
-            query = _given(best=True, stale=True, device=device, cursor=cursor)
+            query = _given(best=True, due=True, device=device, cursor=cursor)
             return read_answer(self.send("GET", "/results", params=query), Page[Result])
 
         return all_items(read)

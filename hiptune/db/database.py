@@ -1,16 +1,15 @@
 """Opening the database, and its transactions."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, Select, event, exc
+from sqlalchemy import Connection, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from hiptune.db import postgres, sqlite
@@ -38,7 +37,6 @@ class Database:
         self.path = place if isinstance(place, Path) else None
         self._writing = threading.Lock()
         self._engine = sqlite.engine(place) if isinstance(place, Path) else postgres.engine(place)
-        self._point_reader = sqlite.PointReader(self._engine) if self.path else None
         try:
             self._migrate()
         except (OSError, exc.DBAPIError) as error:
@@ -48,7 +46,6 @@ class Database:
 
     @property
     def networked(self) -> bool:
-        """If so, even the smallest read can take too long for an event loop."""
         return self.path is None
 
     def read(self) -> Connection:
@@ -57,13 +54,6 @@ class Database:
             return self._engine.connect()
         except exc.TimeoutError:
             raise HiptuneError("The database failed: all its connections stayed busy.", "storage") from None
-
-    def first(self, statement: Select[*tuple[Any, ...]], values: Mapping[str, object]) -> Sequence[Any] | None:
-        """The row that a prebuilt statement finds by an index. Its columns must be text."""
-        if self._point_reader:
-            return self._point_reader.first(statement, values)
-        with self.read() as connection:
-            return connection.execute(statement, values).first()
 
     @contextmanager
     def write(self, alone: bool = True) -> Iterator[Connection]:
@@ -80,8 +70,6 @@ class Database:
             yield connection
 
     def close(self) -> None:
-        if self._point_reader:
-            self._point_reader.close()
         self._engine.dispose()
 
     def _migrate(self) -> None:

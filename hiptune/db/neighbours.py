@@ -7,12 +7,11 @@ its own place in each of its lanes, and ranks those by their real distance.
 
 import hashlib
 import json
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import floor
 
-from sqlalchemy import Connection, Select, bindparam, func, select, union, union_all
+from sqlalchemy import Connection, bindparam, select, union_all
 
-from hiptune.db.database import Database
 from hiptune.db.tables import best, lanes, results
 from hiptune.db.upsert import upsert
 from hiptune.model.ops import stored_problem
@@ -23,17 +22,10 @@ from hiptune.model.unreadable import UnreadableProblem
 REACH = 8  # problems read on each side, in each lane
 _CELL_DOUBLINGS = 2
 
-
-def _sides(suffix: str = "") -> list[Select[str]]:
-    in_lane = select(lanes.c.problem_key).where(lanes.c.lane == bindparam(f"lane{suffix}")).limit(REACH)
-    sides = (
-        in_lane.where(lanes.c.position >= bindparam(f"position{suffix}")).order_by(lanes.c.position),
-        in_lane.where(lanes.c.position < bindparam(f"position{suffix}")).order_by(lanes.c.position.desc()),
-    )
-    return [select(side.subquery()) for side in sides]
-
-
-BESIDE = union_all(*_sides())
+_IN_LANE = select(lanes.c.problem_key).where(lanes.c.lane == bindparam("lane")).limit(REACH)
+_ABOVE = _IN_LANE.where(lanes.c.position >= bindparam("position")).order_by(lanes.c.position)
+_BELOW = _IN_LANE.where(lanes.c.position < bindparam("position")).order_by(lanes.c.position.desc())
+BESIDE = union_all(select(_ABOVE.subquery()), select(_BELOW.subquery()))
 PROBLEMS = (
     select(results.c.id, results.c.document)
     .join_from(best, results, best.c.result_id == results.c.id)
@@ -54,29 +46,6 @@ def nearest(connection: Connection, problem: Problem, device_key: str, count: in
     profile = Profile.of(problem)
     ranked = sorted((profile.distance(other), result_id) for result_id, text in found if (other := _profile(text)))
     return [result_id for _, result_id in ranked[:count]]
-
-
-class Surroundings:
-    """Tells whether `nearest` may have changed its answer, for a twentieth of the cost of asking it."""
-
-    def __init__(self, problem: Problem, device_key: str) -> None:
-        filed = places(problem, device_key)
-        self.statement = _best_ids(len(filed))
-        self.values = {f"{name}{lane}": value for lane, place in enumerate(filed) for name, value in place.items()}
-        self.values["device"] = device_key
-
-    def digest(self, database: Database) -> bytes:
-        """Of the ids of all the results that `nearest` would choose among."""
-        return hashlib.sha256(repr(database.first(self.statement, self.values)).encode()).digest()
-
-
-@cache
-def _best_ids(lane_count: int) -> Select[str]:
-    near = union(*(side for lane in range(lane_count) for side in _sides(str(lane)))).subquery()
-    its_best = select(best.c.result_id).where(
-        best.c.problem_key == near.c.problem_key, best.c.device_key == bindparam("device")
-    )
-    return select(func.aggregate_strings(its_best.scalar_subquery(), " ")).select_from(near)
 
 
 def places(problem: Problem, device_key: str) -> list[dict[str, int | float | str]]:

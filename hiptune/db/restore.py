@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from hiptune.db import fleet, misses, neighbours
 from hiptune.db.database import Database
-from hiptune.db.results import best_row, is_stale
+from hiptune.db.results import is_stale
 from hiptune.db.tables import artifacts, best, devices, results, trials
 from hiptune.db.trials import save as save_trials
 from hiptune.exports import archive
@@ -95,9 +95,9 @@ class _Merge:
         # Where a changed plugin gives the problem another key, the old key may now be that of another problem.
         if not line.best or not (readable or isinstance(result.problem, UnreadableProblem)):
             return
-        current = best_row(connection, **keys)
+        current = connection.scalar(select(best.c.result_id).filter_by(**keys))
         # A result that was here already has had its chance, perhaps side by side with the present best.
-        if current is None or (new and self._beats(connection, result.id, current.id)):
+        if current is None or (new and self._beats(connection, result.id, current)):
             connection.execute(delete(best).filter_by(**keys))
             connection.execute(insert(best), keys | {"result_id": result.id})
             misses.forget(connection, **keys)

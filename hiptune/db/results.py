@@ -12,21 +12,15 @@ from hiptune.model.page import Page
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
-# Built once: constructing a statement costs more than running this one.
 BEST = (
-    select(results.c.id, results.c.template, results.c.template_sha256, results.c.compiler, results.c.document)
+    select(results.c.document)
     .join_from(best, results, best.c.result_id == results.c.id)
     .where(best.c.problem_key == bindparam("problem"), best.c.device_key == bindparam("device"))
 )
 
 
-def best_row(connection: Connection, problem_key: str, device_key: str) -> AnyRow | None:
-    """The best result's JSON, unparsed, beside the columns that tell whether it is stale."""
-    return connection.execute(BEST, {"problem": problem_key, "device": device_key}).first()
-
-
 def get_best(connection: Connection, problem_key: str, device_key: str) -> Result | None:
-    row = best_row(connection, problem_key, device_key)
+    row = connection.execute(BEST, {"problem": problem_key, "device": device_key}).first()
     return _read(row) if row else None
 
 
@@ -77,7 +71,6 @@ def save(connection: Connection, answer: Artifact) -> None:
         # A cancelled search takes nothing from a complete one that found the same plan.
         search = known.search if known.complete and not result.complete else result.search
         result = result.model_copy(update={"created_at": known.created_at, "search": search})
-    if known:
         connection.execute(update(results).where(results.c.id == result.id).values(columns(result)))
     else:
         connection.execute(insert(results).values(id=result.id, **columns(result)))

@@ -4,16 +4,11 @@ import fcntl
 import os
 import sqlite3
 import tempfile
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import URL, ClauseElement, Engine, PoolProxiedConnection, create_engine, event
-from sqlalchemy.dialects.sqlite import dialect
-from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy import URL, Engine, create_engine, event
 
 from hiptune.model.errors import HiptuneError, invalid
 
@@ -22,7 +17,7 @@ BEGIN = "BEGIN IMMEDIATE"
 
 
 def engine(path: Path) -> Engine:
-    # The pool has no limit, so a read on the event loop never waits for a connection.
+    # The pool has no limit, so a read never waits for a connection.
     made = create_engine(
         URL.create("sqlite", database=str(path)),
         max_overflow=-1,
@@ -30,40 +25,6 @@ def engine(path: Path) -> Engine:
     )
     event.listen(made, "connect", _configure)
     return made
-
-
-class PointReader:
-    """Reads on a connection that it keeps, since the pool and SQLAlchemy cost far more than one indexed read."""
-
-    def __init__(self, made: Engine) -> None:
-        self._engine = made
-        self._turn = threading.Lock()
-        self._connection: PoolProxiedConnection | None = None
-
-    def first(self, statement: ClauseElement, values: Mapping[str, object]) -> Sequence[Any] | None:
-        text, constants = _compiled(statement)
-        try:
-            with self._turn:
-                self._connection = self._connection or self._engine.raw_connection()
-                cursor = self._connection.cursor()
-                cursor.execute(text, {**constants, **values})
-                return next(iter(cursor.fetchall()), None)  # an unfinished statement would hold its snapshot
-        except sqlite3.Error as error:
-            raise HiptuneError(f"The database failed: {error}.", "storage") from None
-
-    def close(self) -> None:
-        with self._turn:
-            if self._connection:
-                self._connection.close()
-                self._connection = None
-
-
-@cache
-def _compiled(statement: ClauseElement) -> tuple[str, Mapping[str, object]]:
-    compiled = statement.compile(dialect=dialect(paramstyle="named"))
-    assert isinstance(compiled, SQLCompiler)
-    expanded = compiled.construct_expanded_state(compiled.params)
-    return expanded.statement, expanded.parameters
 
 
 def use_wal(made: Engine, path: Path) -> None:

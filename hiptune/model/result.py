@@ -38,6 +38,7 @@ class Search(Record):
     failed: int
     seconds: float
     complete: bool  # false after a cancellation
+    known_templates: tuple[str, ...] = ()  # the op's templates at the time; `retune` gives later ones their chance
 
 
 class Result(Plan):

@@ -16,10 +16,11 @@ from hiptune.model.page import Page
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
+from hiptune.model.unreadable import UnreadableProblem
 from hiptune.service import metrics
 from hiptune.service.catalog import Catalog
 from hiptune.service.fallback import plan_id
-from hiptune.service.fallback.finder import Fallbacks, Planned
+from hiptune.service.fallback.finder import Fallbacks
 from hiptune.service.fallback.misses import MissCounter
 from hiptune.service.fallback.planner import Planner
 from hiptune.service.jobs import journal
@@ -45,31 +46,18 @@ class Service:
         self.miss_counter = MissCounter(database)
         self._fallbacks = Fallbacks(database, self.catalog, planner or Planner())
 
-    def best_json(self, problem_key: str, device: str | None) -> str | None:
-        """The stored best, by one indexed read and with no parsing: on SQLite, quick enough for the event loop."""
-        if not self.catalog.devices():
-            return None
-        info = self.catalog.select(device)
-        row = self.database.first(results.BEST, {"problem": problem_key, "device": info.key})
-        if row is None:
-            return None
-        metrics.HITS.inc()
-        _, template, template_sha256, compiler, document = row
-        if self.catalog.is_stale(template, template_sha256, compiler, info):
-            return self.catalog.marked(Result.model_validate_json(document)).model_dump_json()
-        return str(document)
-
     def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None:
-        if document := self.best_json(problem.key, device):
-            return Result.model_validate_json(document)
-        self.count_miss(problem, device)
-        return Result.model_validate_json(self.fallback_json(problem, device)) if fallback else None
-
-    def count_miss(self, problem: Problem, device: str | None) -> None:
-        """Writes nothing, so it is as quick as `best_json`."""
-        metrics.MISSES.inc()
+        """The stored best, by one indexed read. A miss is counted, and gets a plan if there is a `fallback`."""
         if self.catalog.devices():
-            self.miss_counter.count(problem, self.catalog.select(device).key)
+            device_key = self.catalog.select(device).key
+            with self.database.read() as connection:
+                result = results.get_best(connection, problem.key, device_key)
+            if result:
+                metrics.HITS.inc()
+                return self.catalog.marked(result)
+            self.miss_counter.count(problem, device_key)
+        metrics.MISSES.inc()
+        return self.fallback(problem, device) if fallback else None
 
     def misses(self, device: str | None, limit: int) -> list[Miss]:
         device_key = None if device is None else self.catalog.select(device).key
@@ -77,15 +65,12 @@ class Service:
         with self.database.read() as connection:
             return misses.most_missed(connection, device_key, limit)
 
-    def known_fallback_json(self, problem_key: str, device: str | None) -> str | None:
-        """A plan that was made before and still stands. Like `best_json`, it reads once and parses nothing."""
-        planned = self._fallbacks.known(problem_key, self.catalog.select(device)) if self.catalog.devices() else None
-        return _counted(planned) if planned else None
-
-    def fallback_json(self, problem: Problem, device: str | None) -> str:
+    def fallback(self, problem: Problem, device: str | None) -> Result:
         if not self.catalog.devices():
             raise HiptuneError(NO_DEVICE, "not_tuned")
-        return _counted(self._fallbacks.plan(problem, self.catalog.select(device)))
+        plan = self._fallbacks.plan(problem, self.catalog.select(device))
+        metrics.FALLBACKS.labels(plan.match).inc()
+        return plan
 
     def queue_miss(self, problem: Problem, device: str | None) -> Result | Job:
         """A job with the default options, which waits for a worker if none is alive. Or a result stored just now."""
@@ -111,14 +96,21 @@ class Service:
         return self.catalog.marked(result)
 
     def results(
-        self, where: Mapping[str, str], only_best: bool, stale: bool | None, limit: int, cursor: str | None
+        self,
+        where: Mapping[str, str],
+        only_best: bool,
+        stale: bool | None,
+        limit: int,
+        cursor: str | None,
+        due: bool = False,
     ) -> Page[Result]:
         """Stored results, whose columns have the values in `where`."""
         is_stale = results.is_stale(self.catalog.devices().values(), self.catalog.hashes)
         conditions = [] if stale is None else [is_stale if stale else ~is_stale]
         with self.database.read() as connection:
             page = results.page(connection, where, only_best, limit, cursor, conditions)
-        return Page(items=[self.catalog.marked(result) for result in page.items], next=page.next)
+        marked = map(self.catalog.marked, page.items)
+        return Page(items=[result for result in marked if not due or self._is_due(result)], next=page.next)
 
     def source(self, result: Result) -> str:
         return self.artifact(result).source if result.match == "exact" else self._fallbacks.source(result)
@@ -188,7 +180,11 @@ class Service:
         marked = map(self.catalog.marked, found)
         return next((result for result in marked if result.complete and not result.stale), None)
 
-
-def _counted(planned: Planned) -> str:
-    metrics.FALLBACKS.labels(planned.match).inc()
-    return planned.document
+    def _is_due(self, result: Result) -> bool:
+        """Whether `retune` is to search again: the result is stale, or a template for it is newer than its search."""
+        known = result.search.known_templates if result.search else ()
+        problem, device = result.problem, self.catalog.select(result.device.key)
+        newer = (it for name, it in registry.templates().items() if name not in known and problem.op in it.ops)
+        return result.stale or (
+            not isinstance(problem, UnreadableProblem) and any(it.serves(problem, device) for it in newer)
+        )

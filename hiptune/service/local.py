@@ -74,13 +74,13 @@ class LocalService:
         return self._service.misses(device, limit) if self._exists else []
 
     def stale(self, device: str | None) -> Iterator[Result]:
-        """The best results that are stale, by this machine's compiler as it is now."""
+        """As `Connection.stale`, by this machine's compiler as it is now."""
         if not self._exists:
             return
         known = [each for each in self._devices if each.key in self._service.catalog.devices()]
         with Crew(self._service, known):  # which records that compiler
             where = {} if device is None else {"device_key": self._service.catalog.select(device).key}
-        yield from all_items(lambda cursor: self._service.results(where, True, True, PAGE, cursor))
+        yield from all_items(lambda cursor: self._service.results(where, True, None, PAGE, cursor, due=True))
 
     def artifact(self, result: Result) -> Artifact:
         return self._service.artifact(result)

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator
-from functools import cache
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -35,7 +34,6 @@ _REQUESTS = prometheus.Histogram(
     buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
     registry=_OURS,
 )
-_requests = cache(_REQUESTS.labels)  # finding a series costs more than adding to it
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class Meter:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             route = getattr(scope.get("route"), "path", "none")
             seconds = time.perf_counter() - started
-            _requests(method, route, status).observe(seconds)
+            _REQUESTS.labels(method, route, status).observe(seconds)
             if log.isEnabledFor(logging.DEBUG):  # with no query or header, where a token may be
                 fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 6)}
                 log.debug("Request", extra=fields | {"client": scope["client"] and scope["client"][0]})

@@ -127,10 +127,3 @@ def test_a_look_up_neither_scans_nor_sorts_a_table(db):
         steps = query_plan(db, statement, values)
         assert sum(step.startswith("SEARCH") for step in steps) == 2
         assert not [step for step in steps if "B-TREE" in step or (step.startswith("SCAN") and "anon" not in step)]
-
-
-def test_nor_do_the_surroundings_scan_one(db):
-    surroundings = neighbours.Surroundings(parse_problem(CONV), AMD.device.key)
-    steps = query_plan(db, surroundings.statement, surroundings.values)
-    assert {step.split()[1] for step in steps if step.startswith("SEARCH")} == {"lanes", "best"}
-    assert not [step for step in steps if step.startswith("SCAN") and "anon" not in step]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hiptune.db import fleet, neighbours
+from hiptune.db import fleet
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import DEFAULT_SECONDS, Report
@@ -69,14 +69,11 @@ def test_each_better_result_takes_effect_at_once(idle, consulted):
 
 
 @pytest.mark.both_engines
-def test_neighbours_are_sought_again_only_after_a_change_nearby(idle, consulted, monkeypatch):
-    searches, real = [], neighbours.nearest
-    monkeypatch.setattr(neighbours, "nearest", lambda *arguments: searches.append(arguments) or real(*arguments))
+def test_a_plan_is_made_again_only_after_a_change_nearby(idle, consulted):
     former = store(idle.database, answer(NEAR))
     first = plan(idle)
     store(idle.database, answer(NEAR | {"dtype": "fp64"}))
     assert plan(idle) == first
-    assert len(searches) == 1
     current = store(idle.database, answer(NEAR, id="retuned"))
     plan(idle)
     assert consulted == [former.id, current.id]

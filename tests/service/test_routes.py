@@ -9,10 +9,12 @@ import pytest
 
 from hiptune.db import fleet
 from hiptune.devices.targets import describe
+from hiptune.kernels import registry
 from hiptune.model.job import TuneRequest, WorkerInfo
+from hiptune.model.result import Search
 from hiptune.model.task import Report
 from hiptune.service.http.reading import MAX_BODY_BYTES
-from tests.service.bare import AMD, NVIDIA, refusal, serving
+from tests.service.bare import AMD, NVIDIA, answer, refusal, serving, store
 from tests.service.running import GEMM, PATIENCE, eventually
 
 
@@ -163,7 +165,7 @@ def test_a_bad_body_names_its_field_and_cause(http, body, field, cause):
         ("POST /tune?force=true", (422, "invalid", "force")),
         ("GET /results?limit=0", (422, "invalid", "limit")),
         ("GET /results?cursor=99999999999999999999999", (422, "invalid", "cursor")),
-        ("GET /results?dtype=int4", (422, "invalid", "dtype")),
+        ("GET /results?dtype=fp99", (422, "invalid", "dtype")),
         ("GET /results?op=matmul", (422, "invalid", "op")),
         ("GET /results?device=", (422, "invalid", "device")),
         ("GET /jobs?state=lost", (422, "invalid", "state")),
@@ -196,3 +198,16 @@ def test_the_schema_is_whole_and_its_examples_are_requests(http):
     query = {each["name"]: each["example"] for each in paths["/best"]["get"]["parameters"] if "example" in each}
     assert refusal(http.get("/best", params=query))[1] == "not_tuned"
     assert "/openapi.json" in http.get("/docs").text
+
+
+def test_a_result_is_due_if_it_is_stale_or_older_than_a_template_that_serves_it(bare):
+    def stored(m, unknown, **changes):
+        known = tuple(registry.templates().keys() - {unknown})
+        search = Search(trials=1, failed=0, seconds=1, complete=True, known_templates=known)
+        return store(bare.database, answer({"op": "transform", "k": 4, "batch": m}, search=search, **changes)).id
+
+    bare.join(AMD)
+    stored(1, None)
+    stored(2, "tiled_gemm")
+    due = [stored(3, "tensor_transform"), stored(4, None, template_sha256="old")]
+    assert [it["id"] for it in bare.http.get("/results?due=true").json()["items"]] == due[::-1]

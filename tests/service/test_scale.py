@@ -68,12 +68,10 @@ def test_a_layout_is_kept_only_where_it_moves_an_element():
 
 
 def test_the_benchmarks_rows_are_served_as_real_ones(tmp_path):
-    layer, other = parse_problem(TRANSFORM), AMD.device.model_copy(update={"compute_units": 1})
+    layer = parse_problem(TRANSFORM)
     assert len(stock.fill(tmp_path / "db", AMD.device, [layer], 3)) == 3
-    stock.copy_to(tmp_path / "db", AMD.device, [other])
     with closing(Database(tmp_path / "db")) as database:
         service = Service(database)
-        found = [service.best(stock.resized(layer, 2), device.key) for device in (AMD.device, other)]
-        assert [(it.device.key, it.stale) for it in found] == [(AMD.device.key, False), (other.key, False)]
-        assert [service.result(it.id) for it in found] == found
-        assert service.best(stock.resized(layer, 3), AMD.device.key, "nearest").match == "nearest"
+        found = service.best(stock.resized(layer, 2), None)
+        assert (found.stale, service.result(found.id)) == (False, found)
+        assert service.best(stock.resized(layer, 3), None, "nearest").match == "nearest"

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 from hiptune.db import neighbours
 from hiptune.db.database import Database
@@ -21,26 +20,14 @@ from hiptune.service.fallback.planner import Planner, outdated
 CACHED_PLANS = 1024
 
 
-class Planned(NamedTuple):
-    match: str
-    document: str  # a `Result` takes several times the memory of its JSON
-
-
-class _Latest(NamedTuple):
-    planned: Planned
-    surroundings: neighbours.Surroundings
-    digest: bytes  # theirs, just before the plan was chosen
-
-
 @dataclass
 class _Slot:
     making: threading.Lock = field(default_factory=threading.Lock)
-    planned: Planned | None = None
-    latest: _Latest | None = None
+    document: str | None = None  # a `Result` takes several times the memory of its JSON
 
 
 class Fallbacks:
-    """Every method may be called from any thread, but only `known` on the event loop."""
+    """Every method may be called from any thread."""
 
     def __init__(self, database: Database, catalog: Catalog, planner: Planner) -> None:
         self._planner = planner
@@ -48,28 +35,16 @@ class Fallbacks:
         self._catalog = catalog
         self._slot: Callable[[Hashable], _Slot] = lru_cache(CACHED_PLANS)(lambda _key: _Slot())
 
-    def known(self, problem_key: str, device: DeviceInfo) -> Planned | None:
-        """What `plan` last gave, unless a result has since been stored nearby, by whichever process."""
-        latest = self._slot((problem_key, device)).latest
-        return latest.planned if latest and latest.surroundings.digest(self._database) == latest.digest else None
-
-    def plan(self, problem: Problem, device: DeviceInfo) -> Planned:
+    def plan(self, problem: Problem, device: DeviceInfo) -> Result:
         """From the nearest tuned problem that has something to offer, or else the default."""
-        key = problem.key
-        if planned := self.known(key, device):
-            return planned
-        surroundings = neighbours.Surroundings(problem, device.key)
-        digest = surroundings.digest(self._database)
         with self._database.read() as connection:
             ids = tuple(neighbours.nearest(connection, problem, device.key, NEIGHBOURS))
 
-        def choose() -> Planned:
+        def choose() -> Result:
             result = self._choose(problem, device, ids)
-            return self._once((result.id, device), lambda: _planned(result))
+            return self._once((result.id, device), lambda: result)  # its source is usually asked for next
 
-        planned = self._once((key, device, ids), choose)
-        self._slot((key, device)).latest = _Latest(planned, surroundings, digest)
-        return planned
+        return self._once((problem.key, device, ids), choose)
 
     def result(self, result_id: str) -> Result | None:
         """The plan that an id spells out, or None if it is not the id of one."""
@@ -77,8 +52,7 @@ class Fallbacks:
         device = self._catalog.devices().get(plan_id.device_key) if plan_id else None
         if plan_id is None or device is None:
             return None
-        planned = self._once((result_id, device), lambda: _planned(self._planner.remade(plan_id, device)))
-        return Result.model_validate_json(planned.document)
+        return self._once((result_id, device), lambda: self._planner.remade(plan_id, device))
 
     def source(self, result: Result) -> str:
         """Of a plan that one of the other methods gave, whose config has thus been checked."""
@@ -88,11 +62,11 @@ class Fallbacks:
             raise outdated()
         return source
 
-    def _once(self, key: Hashable, make: Callable[[], Planned]) -> Planned:
+    def _once(self, key: Hashable, make: Callable[[], Result]) -> Result:
         slot = self._slot(key)
         with slot.making:  # those who ask together wait for one answer
-            slot.planned = slot.planned or make()
-            return slot.planned
+            slot.document = slot.document or make().model_dump_json()
+        return Result.model_validate_json(slot.document)
 
     def _choose(self, problem: Problem, device: DeviceInfo, ids: Sequence[str]) -> Result:
         for result_id in ids:
@@ -101,7 +75,3 @@ class Fallbacks:
             if result := self._planner.nearest(problem, device, neighbour):
                 return result
         return self._planner.default(problem, device)
-
-
-def _planned(result: Result) -> Planned:
-    return Planned(result.match, result.model_dump_json())

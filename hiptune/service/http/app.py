@@ -5,7 +5,6 @@ from fastapi import FastAPI
 from hiptune.service.core import Service
 from hiptune.service.http.access import Access
 from hiptune.service.http.errors import documented, handle_errors
-from hiptune.service.http.express import include_express
 from hiptune.service.http.gate import Gate
 from hiptune.service.http.openapi import add_access, add_problem_schemas
 from hiptune.service.http.routes import about, best, dashboard, exports, jobs, misses, results, tuning, uploads, workers
@@ -27,7 +26,7 @@ def create_app(service: Service, room: WaitingRoom, access: Access) -> FastAPI:
     app.add_middleware(Gate, access)
     app.add_middleware(Meter)  # outermost, so that it counts refusals
     handle_errors(app)
-    include_express(app, best.router(service))
+    app.include_router(best.router(service))
     app.include_router(tuning.router(service, room))
     app.include_router(misses.router(service))
     app.include_router(results.router(service))

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
-from urllib.parse import unquote_to_bytes
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -53,11 +51,8 @@ def needed_for(method: str, path: str, query: bytes = b"") -> Right | None:
     return "tune" if tunes else "worker"
 
 
-@lru_cache(maxsize=1024)
 def _asks_to_tune(query: bytes) -> bool:
-    return b"tune" in unquote_to_bytes(query) and any(
-        name == "tune" and value.lower() not in _FALSE for name, value in query_pairs(query)
-    )
+    return any(name == "tune" and value.lower() not in _FALSE for name, value in query_pairs(query))
 
 
 def _check_local(headers: Headers, our_name: str, needed: Right | None) -> None:
@@ -69,7 +64,6 @@ def _check_local(headers: Headers, our_name: str, needed: Right | None) -> None:
         raise HiptuneError("Through a proxy, this needs a service that has a --worker-token.", "forbidden")
 
 
-@lru_cache(maxsize=16)
 def _is_local(host: bytes, our_name: str) -> bool:
     name = re.sub(r":\d*$", "", host.decode("latin-1").lower())  # a forwarded port may have any number
     return name == our_name or bool(_LOOPBACK.fullmatch(name))

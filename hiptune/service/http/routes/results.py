@@ -25,6 +25,7 @@ class Filter(Paging):
     device: str | None = None
     best: bool = Field(False, description="Only the results that `/best` serves now.")
     stale: bool | None = Field(None, description="Only the results that are stale, or only those that are not.")
+    due: bool = Field(False, description="Only those that are stale, or older than a template that serves them.")
 
 
 class BinaryResponse(Response):
@@ -43,7 +44,7 @@ def router(service: Service) -> APIRouter:
         where = query.model_dump(mode="json", include={"op", "dtype", "template"}, exclude_none=True)
         if query.device is not None:
             where["device_key"] = service.catalog.select(query.device).key
-        return service.results(where, query.best, query.stale, query.limit, query.cursor)
+        return service.results(where, query.best, query.stale, query.limit, query.cursor, query.due)
 
     @routes.get("/{id}", responses=missing)
     def get_result(id: str) -> Result:
