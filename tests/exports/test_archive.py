@@ -5,7 +5,8 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+import zlib
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from random import Random
@@ -239,6 +240,9 @@ def test_no_flipped_bit_or_endless_line_gets_through(data, monkeypatch):
     for place in random.sample(range(10, len(data)), 40):  # the first ten bytes hold no content
         flipped = bytearray(data)
         flipped[place] ^= 1 << random.randrange(8)
+        with suppress(OSError, EOFError, zlib.error):
+            if gzip.decompress(flipped) == gzip.decompress(data):  # a back-reference moved to an equal run of text
+                continue
         with pytest.raises(HiptuneError, match="Nothing was restored"):
             archive.check(io.BytesIO(flipped))
     monkeypatch.setattr(archive, "MAX_LINE_BYTES", 1000)
