@@ -39,10 +39,13 @@ def tune_entries(store: Store, entries: Sequence[Entry], settings: TuneSettings,
 
 
 def retune_stale(store: Store, settings: TuneSettings, as_json: bool) -> bool:
-    """Says whether all the stale results are now fresh."""
+    """Says whether all were searched again. One that only predates a template would answer an unforced request."""
     items = [
         Item(
-            TuneRequest(problem=old.problem, settings=settings.model_copy(update={"device": old.device.key})),
+            TuneRequest(
+                problem=old.problem,
+                settings=settings.model_copy(update={"device": old.device.key, "force": not old.stale}),
+            ),
             f"{output.spelled(old.problem)} on {old.device.key}",
             {"old_id": old.id},
             old.timing,

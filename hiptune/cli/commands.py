@@ -126,7 +126,7 @@ def retune(
     backend: Backend = "auto",
     as_json: Json = False,
 ) -> None:
-    """Tune every stale best result again, starting from its old winner."""
+    """Tune again every best result that is stale, or older than a template that serves it."""
     with output.reported_errors(as_json):
         settings = TuneSettings.parse({"budget": {"trials": trials, "seconds": seconds}, "device": device})
         with open_store(context, url, db, backend) as store:
