@@ -11,6 +11,7 @@ from hiptune.model.result import Result
 from hiptune.model.task import Neighbour
 from hiptune.service.fallback.plan_id import PlanId
 from hiptune.service.fallback.planner import Planner
+from hiptune.service.workers.memory import return_freed_memory
 
 _TIMEOUT_SECONDS = 120.0
 
@@ -42,8 +43,18 @@ class ChildPlanner(Planner):
         with self._turn:
             if self._child is None or not self._child.alive:
                 self.close()
-                self._child = Child(f"{Planner.__module__}:Planner")
+                self._child = Child(f"{__name__}:{Host.__name__}")
             try:
-                return self._child.call(method, *arguments, timeout=_TIMEOUT_SECONDS)
+                return self._child.call("plan", method, *arguments, timeout=_TIMEOUT_SECONDS)
             except ChildError as error:
                 raise HiptuneError(f"The plan was lost: {error}", "internal") from None
+
+
+class Host:
+    """The child's side."""
+
+    def plan(self, method: str, *arguments: object) -> object:
+        try:
+            return getattr(Planner(), method)(*arguments)
+        finally:
+            return_freed_memory()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report, Task
+from hiptune.service.workers.memory import return_freed_memory
 
 if TYPE_CHECKING:
     from hiptune.tuner.tuner import Tuner
@@ -35,6 +36,7 @@ class Searcher:
         return ended, self._progress, trials
 
     def report(self) -> object:
+        return_freed_memory()
         return self._search.result()
 
     def close(self) -> None:
