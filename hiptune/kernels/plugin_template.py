@@ -26,4 +26,6 @@ def load_template(plugin: Plugin) -> Template[Any]:
             raise plugin.fault(f"serves the op {op!r}, which no installed package defines")
     with plugin.blamed("read its kernel"):
         _ = template.sha256
+    if template.starts_early and "await_earlier_launches()" not in template.file.read_text(encoding="utf-8"):
+        raise plugin.fault("declares starts_early, but its kernel never calls await_earlier_launches()")
     return template

@@ -42,7 +42,7 @@ def templates() -> dict[str, Template[Any]]:
 @lru_cache(maxsize=32)  # admission, the search and then its neighbours' searches ask for the same spaces
 def _space(template: Template[Any], problem: Problem, device: DeviceInfo) -> Space | None:
     with template.blamed("give its space"):
-        return (template.space(problem, device) or None) if template.serves(problem, device) else None
+        return (template.space(problem, device) or None) if template.is_offered(problem, device) else None
 
 
 def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Spaces:
@@ -51,7 +51,7 @@ def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = N
     for name in names or ():
         if name not in known:
             raise invalid("templates", f"{name!r:.60} is none of {', '.join(known)}")
-    asked = (known[name] for name in names or known if problem.op in known[name].ops)
+    asked = (known[name] for name in names or known)
     found = {template: space for template in asked if (space := _space(template, problem, device))}
     if not found:
         who = f"templates: none of {', '.join(names)}" if names else "op: no template"

@@ -6,15 +6,24 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from hiptune.model.dtype import DType
+from hiptune.model.errors import HiptuneError
+
 INCLUDE = Path(__file__).parent / "include"
-_DIRECTIVE = re.compile(r'#include "([\w.]+)"')
+_DIRECTIVE = re.compile(r'#include "([\w./]+)"')
+_ELEMENTS = {DType.FP64: "double", DType.FP32: "float", DType.TF32: "float", DType.FP16: "Half", DType.BF16: "BFloat16"}
 
 
 @dataclass(frozen=True)
 class Alias:
-    """A constant that is a C++ type."""
+    """A constant that is a C++ type. `parts` defines the names that its text uses, each before its first use."""
 
     text: str
+    parts: tuple[tuple[str, str], ...] = ()
+
+    def named(self, name: str) -> "Alias":
+        """The same type under a name of its own, which keeps the types that contain it short."""
+        return Alias(name, (*self.parts, (name, self.text)))
 
 
 @dataclass(frozen=True)
@@ -26,9 +35,9 @@ class Expression:
 
 @dataclass(frozen=True)
 class Macro:
-    """A number that the preprocessor can put into an instruction's text."""
+    """Text for the preprocessor: a kernel's name, or a number within an instruction."""
 
-    value: int
+    value: int | str
 
 
 Constant = bool | int | float | Alias | Expression | Macro
@@ -38,11 +47,20 @@ Constants = Mapping[str, Constant]
 def instance(name: str, *arguments: object) -> Alias:
     """The type `name<arguments...>`."""
     words = (value.text if isinstance(value, Alias) else str(value).lower() for value in arguments)
-    return Alias(f"{name}<{', '.join(words)}>")
+    parts = tuple(part for value in arguments if isinstance(value, Alias) for part in value.parts)
+    return Alias(f"{name}<{', '.join(words)}>", parts)
+
+
+def element(dtype: DType) -> Alias:
+    """The type in which kernels hold one value."""
+    if dtype not in _ELEMENTS:
+        raise HiptuneError(f"dtype: no kernel can hold {dtype}.", "unsupported", "dtype")
+    return Alias(_ELEMENTS[dtype])
 
 
 def declare(constants: Constants) -> str:
-    return "".join(f"{_declaration(name, value)}\n" for name, value in constants.items())
+    parts = {name: Alias(text) for it in constants.values() if isinstance(it, Alias) for name, text in it.parts}
+    return "".join(f"{_declaration(name, value)}\n" for name, value in {**parts, **constants}.items())
 
 
 def _declaration(name: str, value: Constant) -> str:
@@ -71,7 +89,7 @@ def expand(*files: Path) -> str:
         lines = [f'#line 1 "{file.name}"']
         for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), start=1):
             if match := _DIRECTIVE.fullmatch(line):
-                beside = file.with_name(match[1])
+                beside = file.parent / match[1]
                 line = f'{inline(beside if beside.exists() else INCLUDE / match[1])}#line {number + 1} "{file.name}"'
             lines.append(line)
         return "\n".join(lines) + "\n"

@@ -1,23 +1,21 @@
 """What a kernel template tells the tuner."""
 
-import hashlib
 import inspect
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar, get_args
 
-from hiptune.kernels.source import INCLUDE, Alias, Constants, Expression, declare, expand
+from hiptune.kernels.fingerprint import fingerprint
+from hiptune.kernels.source import INCLUDE, Alias, Constants, Expression, declare, element, expand
 from hiptune.kernels.space import Space
 from hiptune.model.device import DeviceInfo
-from hiptune.model.dtype import DType
 from hiptune.model.plan import Config, Launch, Plan, Program
 from hiptune.model.plugins import Plugin
-from hiptune.model.problem import Epilogue, Problem
+from hiptune.model.problem import Activation, Epilogue, Problem
 
 P = TypeVar("P", bound=Problem)
 
@@ -27,12 +25,17 @@ Method = Literal["direct", "matrix", "winograd2", "winograd4"]
 # The method `matrix` must split a longer one.
 MATRIX_TERMS = 2**17
 
-_TYPES = {DType.FP64: "double", DType.FP16: "Half", DType.BF16: "BFloat16"}
 _INDEX_HEADROOM = 2**20  # for the lanes of a last tile that count past the end
-_KERNEL = re.compile(r"^KERNEL\(.*?\)\s(\w+)\(", re.MULTILINE)
-_WAITING_KERNEL = re.compile(
-    _KERNEL.pattern + r"[^{]*\{\n(?:    \S.*\n)*?    await_earlier_launches\(\);", re.MULTILINE
-)
+_ACTIVATIONS = f"enum Activation {{ {', '.join(get_args(Activation)).upper()} }};\n"
+
+
+@dataclass(frozen=True)
+class Common:
+    """Kernels from a file of include/ that many configs share. A search compiles them once."""
+
+    file: str
+    kernels: Sequence[str]
+    constants: Constants
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,7 @@ class Build:
     reach: int = 0  # the largest index or offset that the kernel forms, if that exceeds the operands' spans
     includes: Sequence[str] = field(default=())  # files of include/ that hold further kernels
     read_only_loads: bool = False  # keep them where the device could start early instead
-    # Like `includes`, with all the constants that each needs. A search compiles it once for the configs that agree.
-    common: Mapping[str, Constants] = field(default_factory=dict)
+    common: Common | None = None
 
 
 class Template(ABC, Generic[P]):
@@ -57,11 +59,17 @@ class Template(ABC, Generic[P]):
     ops: ClassVar[tuple[str, ...]]
     parameters: ClassVar[Mapping[str, str]]  # each one's meaning
     optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` and `Build.common` may name
+    extensions: ClassVar[frozenset[str]] = frozenset()  # those of `Problem.extensions` that it computes rightly
+    starts_early: ClassVar[bool] = False  # every kernel calls await_earlier_launches() before it touches memory
     plugin: Plugin | None = None  # set by the registry, for a template from another package
 
     def serves(self, problem: P, device: DeviceInfo) -> bool:
-        """Asked only about problems of `ops`. An empty space also means no."""
+        """Asked only about problems of `ops` with no other `extensions`. An empty space also means no."""
         return True
+
+    def is_offered(self, problem: P, device: DeviceInfo) -> bool:
+        """Its plans would ignore a field that it does not declare, and nothing verifies a fallback plan."""
+        return problem.op in self.ops and problem.extensions <= self.extensions and self.serves(problem, device)
 
     @abstractmethod
     def space(self, problem: P, device: DeviceInfo) -> Space: ...
@@ -78,9 +86,8 @@ class Template(ABC, Generic[P]):
 
     @cached_property
     def sha256(self) -> str:
-        """Of the kernel's file and all that it includes."""
-        text = expand(INCLUDE / "declarations.hip") + self._code(self.optional_includes)
-        return hashlib.sha256(text.encode()).hexdigest()
+        """Of the kernel's file, the template's module, and all that they include and import."""
+        return fingerprint(_source(self._code(self.optional_includes), {}), type(self).__module__)
 
     def blamed(self, doing: str) -> AbstractContextManager[None]:
         """Turns an exception in a plugin's code into an error that names its package."""
@@ -93,22 +100,17 @@ class Template(ABC, Generic[P]):
     def _program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
         build = self.build(problem, device, config)
         reach = max(build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands))
-        early = device.is_nvidia(90) and not build.read_only_loads
+        early = self.starts_early and device.is_nvidia(90) and not build.read_only_loads
         basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
-        code = self._code([*build.includes, *build.common])
-        # The code itself says which kernels wait, so one that forgets to is never started early.
-        waiting = _kernels(_WAITING_KERNEL, code) if early else ()
-        launches = (it.model_copy(update={"early_start": it.kernel in waiting}) for it in build.launches)
-        source = _source(code, basics, build.constants, *build.common.values())
-        plan = Plan(operands=problem.operands, launches=tuple(launches), workspace_bytes=build.workspace_bytes)
-        return Program(source=source, plan=plan, pieces=self._pieces(build, basics) if build.common else ())
-
-    def _pieces(self, build: Build, basics: Constants) -> tuple[str, ...]:
-        parts = {expand(INCLUDE / name): constants for name, constants in build.common.items()}
-        homes: dict[str, str] = {}
-        for code, constants in (parts | {self._code(build.includes): build.constants}).items():
-            homes |= dict.fromkeys(_kernels(_KERNEL, code), _source(code, basics, constants))
-        return tuple(homes[launch.kernel] for launch in build.launches)
+        launches = tuple(launch.model_copy(update={"early_start": early}) for launch in build.launches)
+        plan = Plan(operands=problem.operands, launches=launches, workspace_bytes=build.workspace_bytes)
+        own = _source(self._code(build.includes), basics, build.constants)
+        if not (common := build.common):
+            return Program(source=own, plan=plan)
+        shared = _source(expand(INCLUDE / common.file), basics, common.constants)
+        whole = _source(self._code([*build.includes, common.file]), basics, build.constants, common.constants)
+        pieces = tuple(shared if launch.kernel in common.kernels else own for launch in launches)
+        return Program(source=whole, plan=plan, pieces=pieces)
 
     def _code(self, includes: Sequence[str]) -> str:
         return expand(self.file, *(INCLUDE / name for name in includes))
@@ -116,18 +118,14 @@ class Template(ABC, Generic[P]):
 
 def _source(code: str, *constants: Constants) -> str:
     merged = {name: value for group in constants for name, value in group.items()}
-    return f"{expand(INCLUDE / 'declarations.hip')}\n{declare(merged)}\n{code}"
-
-
-@cache
-def _kernels(pattern: re.Pattern[str], code: str) -> frozenset[str]:
-    return frozenset(pattern.findall(code))
+    return f"{expand(INCLUDE / 'declarations.hip')}\n{_ACTIVATIONS}\n{declare(merged)}\n{code}"
 
 
 def _problem_constants(problem: Problem, reach: int) -> Constants:
     constants = {
-        "T": Alias(_TYPES.get(problem.dtype, "float")),
-        "Acc": Alias(_TYPES.get(problem.dtype.accumulator, "float")),
+        "T": element(problem.dtype),  # for plugins
+        "ElementOut": element(problem.output.dtype),
+        "Acc": element(problem.dtype.accumulator),
         "Index": Alias("int" if reach < 2**31 - _INDEX_HEADROOM else "long long"),
     }
     if not isinstance(problem, Epilogue):

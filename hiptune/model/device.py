@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
+from hiptune.model.peaks import PUBLISHED, matrix_speedups
 from hiptune.model.plan import Dim3
 from hiptune.model.record import Record
 
@@ -46,6 +47,13 @@ class DeviceInfo(DeviceId):
     clock_mhz: int
     fma_per_clock: int  # fp32 multiply-adds of one compute unit
     memory_gbytes_per_s: float
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def matrix_fma_per_clock(self) -> dict[str, float]:
+        """The peak of one compute unit's matrix instructions for each dtype, where it is known."""
+        speedups = matrix_speedups(self.arch, self.matrix) if self.arch in PUBLISHED else {}
+        return {dtype.value: speedup * self.fma_per_clock for dtype, speedup in speedups.items()}
 
     def is_nvidia(self, least: int) -> bool:
         """Of this compute capability, as in sm_80, or a later one."""

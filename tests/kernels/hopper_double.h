@@ -243,7 +243,7 @@ template <int LEFT> void wait_for_stores() {
 }
 
 template <class Map> void prefetch(const Map&) {}
-template <class Sums> void hold(Sums&) {}
+template <class Sums> void fence_accumulators(Sums&) {}
 void begin_wgmma_group() { gpu::self->products.emplace_back(); }
 void end_wgmma_group() {}
 

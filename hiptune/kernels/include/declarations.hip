@@ -5,25 +5,25 @@ struct BFloat16 { unsigned short bits; };
 
 template <class... Items> struct List {};
 
-// Defined in view.hip.
+// Defined in tiles/.
 template <long long EXTENT, long long STRIDE, int STEP_D = 0, int STEP_H = 0, int STEP_W = 0> struct Digit;
 template <class... Digits> struct Axis;
 template <long long ORIGIN, int START_D = 0, int START_H = 0, int START_W = 0, int D = 0, int H = 0, int W = 0>
 struct Frame;
-template <class Batch, class Rows, class Columns, class Frame, bool ALONG_COLUMNS, int VECTOR> struct View;
+template <class Element, class Batch, class Rows, class Columns, class Frame, bool ALONG_COLUMNS, int VECTOR>
+struct View;
+template <class A, class B, class C, class Bias, int SPLITS, long long PARTIALS> struct Product;
+template <class From, class To> struct Copy;
+template <long long EXTENT, int SLOT, int STEP, int START> struct Coordinate;
+template <class Element, int RANK, bool IM2COL, int HEIGHT, int WIDTH, class Batch, class Lines, class Across>
+struct Boxes;
 
-// Defined in matrix.hip and boxes.hip.
+// Defined in arch/.
 template <class In> struct Mma;
 template <class In, int K> struct Mfma;
 template <class In> struct Wmma11;
 template <class In> struct Wmma12;
-template <long long EXTENT, int SLOT, int STEP, int START> struct Coordinate;
-template <int RANK, bool IM2COL, int HEIGHT, int WIDTH, class Batch, class Lines, class Across> struct Boxes;
 
-// Defined in product.hip, copy.hip, repack.hip and wgmma_loop.hip.
-template <class A, class B, class C, class Bias, int SPLITS, long long PARTIALS> struct Product;
-template <class From, class To> struct Copy;
+// Defined in passes/repack.hip and loops/wgmma_loop.hip.
 template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS> struct Repack;
-template <class P, class BoxesA, class BoxesB, class BoxesC> struct BoxedProduct;
-
-enum Activation { NONE, RELU, RELU6, SILU, GELU, GELU_TANH };
+template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop;

@@ -1,5 +1,5 @@
 // out = activation(ALPHA * sum + BETA * addend + bias), rounded once.
-// Constants: ALPHA, BETA, HAS_BIAS, BIAS_COUNT, ACTIVATION.
+// Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT, ACTIVATION.
 
 #include "memory.hip"
 
@@ -16,28 +16,31 @@ template <bool ABOVE> DEVICE Acc limited(Acc x, Acc limit) {
     return (ABOVE ? x > limit : x < limit) ? limit : x;
 }
 
-DEVICE Acc activate(Acc x) {
+template <Activation KIND = ACTIVATION> DEVICE Acc activate(Acc x) {
     constexpr Acc HALF = 0.5, SQRT_HALF = 0.70710678118654752, SQRT_2_OVER_PI = 0.79788456080286536;
     constexpr bool SINGLE = sizeof(Acc) == 4;
-    if constexpr (ACTIVATION == RELU) return limited<false>(x, 0);
-    else if constexpr (ACTIVATION == RELU6) return limited<false>(limited<true>(x, 6), 0);
-    else if constexpr (ACTIVATION == SILU) return x / (1 + Acc(SINGLE ? expf(-x) : exp(-double(x))));
-    else if constexpr (ACTIVATION == GELU)
+    if constexpr (KIND == RELU) return limited<false>(x, 0);
+    else if constexpr (KIND == RELU6) return limited<false>(limited<true>(x, 6), 0);
+    else if constexpr (KIND == SILU) return x / (1 + Acc(SINGLE ? expf(-x) : exp(-double(x))));
+    else if constexpr (KIND == GELU)
         return HALF * x * (1 + Acc(SINGLE ? erff(x * SQRT_HALF) : erf(double(x) * SQRT_HALF)));
-    else if constexpr (ACTIVATION == GELU_TANH) {
+    else if constexpr (KIND == GELU_TANH) {
         const Acc inner = SQRT_2_OVER_PI * x * (1 + Acc(0.044715) * x * x);
         return HALF * x * (1 + Acc(SINGLE ? tanhf(inner) : tanh(double(inner))));
-    } else return x;
+    } else {
+        static_assert(KIND == NONE, "this activation has no formula");
+        return x;
+    }
 }
 
 // What N sums that lie side by side need from memory. Their channels are CHANNEL_STEP (0 or 1) apart.
 // No compiler moves a read ahead of a store to `out`, so a kernel saves waits by reading several of these first.
-template <int CHANNEL_STEP, int N> struct Extras {
-    using Bias = Vector<T, CHANNEL_STEP ? N : 1>;
-    Vector<T, N> addend;
+template <int CHANNEL_STEP, int N> struct EpilogueInputs {
+    using Bias = Vector<ElementOut, CHANNEL_STEP ? N : 1>;
+    Vector<ElementOut, N> addend;
     Bias bias;
 
-    DEVICE Vector<T, N> finished(Vector<Acc, N> sums) const {
+    DEVICE Vector<ElementOut, N> finished(Vector<Acc, N> sums) const {
         const auto addends = widen(addend);
         const auto biases = widen(bias);
 #pragma unroll
@@ -47,43 +50,43 @@ template <int CHANNEL_STEP, int N> struct Extras {
             if constexpr (HAS_BIAS) value += biases.at[e * CHANNEL_STEP];
             sums.at[e] = activate(value);
         }
-        return narrow<T>(sums);
+        return narrow<ElementOut>(sums);
     }
 };
 
 // `addend` may be `out`: each element is read before it is written, and by the same warp.
 struct Output {
-    const T* bias;
-    const T* addend;
-    T* out;
+    const ElementOut* bias;
+    const ElementOut* addend;
+    ElementOut* out;
 
     DEVICE Output moved(Index offset) const { return {bias, pinned(addend + offset), pinned(out + offset)}; }
 
     // Finishes N sums that lie side by side at `offset`. With a CHANNEL_STEP, `channel` is a multiple of N.
     template <int CHANNEL_STEP, int N>
     DEVICE void finish(Index offset, Index channel, const Vector<Acc, N>& sums) const {
-        store(out + offset, extras<CHANNEL_STEP, N>(offset, channel, true).finished(sums));
+        store(out + offset, inputs<CHANNEL_STEP, N>(offset, channel, true).finished(sums));
     }
 
     template <int CHANNEL_STEP, int N>
-    DEVICE Extras<CHANNEL_STEP, N> extras(Index offset, Index channel, bool valid) const {
+    DEVICE EpilogueInputs<CHANNEL_STEP, N> inputs(Index offset, Index channel, bool valid) const {
         return {addend_at<N>(offset, valid), bias_at<CHANNEL_STEP ? N : 1>(channel)};
     }
 
-    template <int N> DEVICE Vector<T, N> addend_at(Index offset, bool valid) const {
+    template <int N> DEVICE Vector<ElementOut, N> addend_at(Index offset, bool valid) const {
         if constexpr (BETA != 0) return load<N>(addend + offset, valid);
         else return {};
     }
 
     // A channel past the last reads the first. With no mask, reads of one channel for several rows become one.
-    template <int N> DEVICE Vector<T, N> bias_at(Index channel) const {
+    template <int N> DEVICE Vector<ElementOut, N> bias_at(Index channel) const {
         if constexpr (HAS_BIAS) return load<N, true>(bias + (Unsigned(channel) < BIAS_COUNT ? channel : 0));
         else return {};
     }
 
     // The first block asks for the bias as the kernel starts, so that none waits for memory as it ends.
     template <int THREADS> DEVICE void prefetch_bias(unsigned thread) const {
-        constexpr Unsigned SECTOR = 32 / sizeof(T);
+        constexpr Unsigned SECTOR = 32 / sizeof(ElementOut);
         if (!HAS_BIAS || block_index() > 0) return;
 #pragma unroll 1
         for (Unsigned i = thread * SECTOR; i < BIAS_COUNT; i += THREADS * SECTOR) prefetch_to_cache(bias + i);

@@ -45,7 +45,7 @@ DEVICE void narrow(float value, BFloat16& to) {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
 #else
     const unsigned bits = bit_cast<unsigned>(value);
-    to.bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    to.bits = value != value ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 #endif
 }
 
@@ -68,7 +68,7 @@ template <class Element, int N> DEVICE Vector<Acc, N> widen(const Vector<Element
 
 template <class Element, int N> DEVICE Vector<Element, N> narrow(const Vector<Acc, N>& values) {
 #if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Element) == 2 && N % 2 == 0) {  // one instruction rounds a pair
+    if constexpr ((SAME<Element, Half> || SAME<Element, BFloat16>) && N % 2 == 0) {  // one instruction rounds a pair
         Vector<unsigned, N / 2> pairs;
 #pragma unroll
         for (int e = 0; e < N; e += 2) {

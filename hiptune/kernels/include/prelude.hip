@@ -1,5 +1,5 @@
 // Hides the differences between hipRTC, NVRTC and the CPU backend.
-// Constants: T (the element type), Acc (the type of sums), Index (32 bits unless an offset needs 64).
+// Constants: Acc (the type of sums), Index (32 bits unless an offset needs 64).
 
 #if defined(HIPTUNE_CPU)
 #elif defined(__HIP_DEVICE_COMPILE__) || defined(__HIPCC_RTC__) || defined(__HIP__)
@@ -24,6 +24,7 @@ template <class A, class B> struct Choice<false, A, B> { using Type = B; };
 template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::Type;
 template <class A, class B> constexpr bool SAME = false;
 template <class A> constexpr bool SAME<A, A> = true;
+template <class Type> constexpr bool UNKNOWN = false;  // for the assertion that ends a choice by type
 using Unsigned = Choose<sizeof(Index) == 4, unsigned, unsigned long long>;  // divides faster than Index
 
 CONSTANT long long ceil_div(long long a, long long b) { return (a + b - 1) / b; }
@@ -64,14 +65,14 @@ DEVICE void sync_warp() {
 }
 
 // No instruction moves across this. AMD's scheduler would otherwise bring later loads forward until it spills.
-DEVICE void end_phase() {
+DEVICE void schedule_barrier() {
 #if HIPTUNE_AMD
     __builtin_amdgcn_sched_barrier(0);
 #endif
 }
 
-// Makes AMD's compiler finish these sums here. It would otherwise put their arithmetic off until after later loads.
-template <class Sums> DEVICE void settle(Sums& sums) {
+// Makes AMD's compiler finish the sums here. It would otherwise put their arithmetic off until after later loads.
+template <class Accumulators> DEVICE void pin_accumulators(Accumulators& sums) {
 #if HIPTUNE_AMD
     Acc* const flat = reinterpret_cast<Acc*>(&sums);
 #pragma unroll
@@ -105,10 +106,10 @@ template <class Element> DEVICE Element* shared_memory() {
 #endif
 }
 
-// Hands a block to the job that owns it, where one launch serves several. Job<Item> has BLOCKS and run().
+// Where one launch serves several items, hands a block to the one that owns it. Job<Item> has BLOCKS and run().
 template <template <class> class Job, class Item, class... Rest, class... Arguments>
-DEVICE void run_job(List<Item, Rest...>, Unsigned block, Arguments... arguments) {
+DEVICE void run_block(List<Item, Rest...>, Unsigned block, Arguments... arguments) {
     constexpr Unsigned BLOCKS = Job<Item>::BLOCKS;
     if (block < BLOCKS) Job<Item>::run(block, arguments...);
-    else if constexpr (sizeof...(Rest) > 0) run_job<Job>(List<Rest...>{}, block - BLOCKS, arguments...);
+    else if constexpr (sizeof...(Rest) > 0) run_block<Job>(List<Rest...>{}, block - BLOCKS, arguments...);
 }

@@ -1,14 +1,14 @@
-"""Describes views to Hopper's copy engine: a tensor map, and how `include/boxes.hip` finds a box in it."""
+"""Describes views to Hopper's copy engine: a tensor map, and how `include/tiles/boxes.hip` finds a box in it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from math import prod
 
 from hiptune.kernels.planning.geometry import VECTOR_BYTES
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.views import NOWHERE, Axis, Digit, View
 from hiptune.kernels.planning.windows import Windows
-from hiptune.kernels.source import Alias, instance
+from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.dtype import DType
 from hiptune.model.plan import Im2colWalk, TensorMapArg
 
@@ -47,14 +47,14 @@ class Boxes:
         taps = prod(coordinate.extent for coordinate in self.across[:-1])
         return not self.tensor_map.im2col or taps == 1 or taps * self.across[-1].extent % depth == 0
 
-    @property
-    def alias(self) -> Alias:
+    def alias(self, name: str) -> Alias:
+        sides = {"Batch": self.batch, "Lines": self.lines, "Across": self.across}
         walks = (
-            instance("List", *(instance("Coordinate", c.extent, c.slot, c.step, c.start) for c in walk))
-            for walk in (self.batch, self.lines, self.across)
+            instance("List", *(instance("Coordinate", *astuple(digit)) for digit in walk)).named(name + side)
+            for side, walk in sides.items()
         )
-        kind = (len(self.tensor_map.extents), self.tensor_map.im2col is not None)
-        return instance("Boxes", *kind, self.height, self.width, *walks)
+        kind = (element(self.tensor_map.dtype), len(self.tensor_map.extents), self.tensor_map.im2col is not None)
+        return instance("Boxes", *kind, self.height, self.width, *walks).named(name)
 
 
 def is_k_major(product: Product, view: View) -> bool:
@@ -64,9 +64,9 @@ def is_k_major(product: Product, view: View) -> bool:
     return _is_contiguous(view.columns) or not _is_contiguous(view.rows)
 
 
-def operand_boxes(product: Product, view: View, dtype: DType, height: int, width: int) -> Boxes | None:
+def operand_boxes(product: Product, view: View, height: int, width: int) -> Boxes | None:
     """None where the copy engine cannot load such boxes."""
-    k_major = is_k_major(product, view)
+    k_major, dtype = is_k_major(product, view), view.dtype
     if not k_major and dtype.size != 2:  # wgmma transposes only 16-bit elements
         return None
     lines, across = (view.rows, view.columns) if k_major else (view.columns, view.rows)
@@ -152,7 +152,7 @@ def _window_boxes(windows: Windows, dtype: DType, height: int, width: int) -> Bo
     lower = [start + min(0, reach) for start, reach in zip(windows.start, reaches, strict=True)]
     sides = zip(lower, windows.places, windows.stride, space, strict=True)
     upper = [first + (places - 1) * stride - (extent - 1) for first, places, stride, extent in sides]
-    half = 1 << _IM2COL_BITS[rank] - 1
+    half = 1 << (_IM2COL_BITS[rank] - 1)
     if not all(-half <= corner < half for corner in (*lower, *upper)) or max(map(abs, reaches)) >= 2 * half:
         return None
     if max(windows.stride) > _MAX_PIXEL_STRIDE or max(channels, *extents) > _MAX_COORDINATE:

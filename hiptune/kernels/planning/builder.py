@@ -13,7 +13,7 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Launch
 from hiptune.model.problem import Problem
 
-INCLUDES = ("clear.hip", "repack.hip", "split_k.hip")
+INCLUDES = ("passes/clear.hip", "passes/repack.hip", "passes/split_k.hip")
 _THREADS = 256
 
 
@@ -32,11 +32,11 @@ class Copy:
         to = self.target
         return int(length(to.batch) * ceil_div(length(to.rows), self.rows) * ceil_div(length(to.columns), self.columns))
 
-    @property
-    def alias(self) -> Alias:
+    def alias(self, number: int) -> Alias:
         origin = self.target.origin + self.target.buffer.offset // self.target.element_bytes
-        views = instance("Copy", self.source.alias, replace(self.target, origin=origin).alias)
-        return instance("Repack", views, self.of_second, self.rows, self.columns)
+        views = self.source.alias(f"Unpacked{number}"), replace(self.target, origin=origin).alias(f"Packed{number}")
+        repack = instance("Repack", instance("Copy", *views), self.of_second, self.rows, self.columns)
+        return repack.named(f"Repack{number}")
 
 
 def copy_us(device: DeviceInfo, size: int) -> float:
@@ -65,17 +65,18 @@ class Builder:
         """Zero a result whose every image is dense."""
         out = self.problem.output
         view = operand_view(out, axis_of(out, 0), [], [Digit(out.count // out.shape[0], 1)])
-        self.constants |= {"CLEARED": view.alias, "CLEAR_THREADS": _THREADS}
-        self.includes.append("clear.hip")
+        self.constants |= {"CLEARED": view.alias("Zeroed"), "CLEAR_THREADS": _THREADS}
+        self.includes.append("passes/clear.hip")
         blocks = ceil_div(out.count // view.vector, _THREADS)
         self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), [OUT]))
 
     def copy(self, copies: Sequence[Copy], first: BufferArg, second: BufferArg) -> None:
-        self.constants |= {"REPACKS": instance("List", *(copy.alias for copy in copies)), "REPACK_THREADS": _THREADS}
-        self.includes.append("repack.hip")
+        repacks = (copy.alias(number) for number, copy in enumerate(copies))
+        self.constants |= {"REPACKS": instance("List", *repacks), "REPACK_THREADS": _THREADS}
+        self.includes.append("passes/repack.hip")
         self.reach = max(self.reach, *(copy.source.reach for copy in copies))
         blocks = sum(copy.blocks for copy in copies)
-        shared = max(copy.rows * (copy.columns | 1) for copy in copies) * self.problem.dtype.size
+        shared = max(copy.rows * (copy.columns | 1) * copy.target.element_bytes for copy in copies)
         self.launches.append(
             launch(self.device, "repack", blocks, (_THREADS, 1, 1), [first, second, WORKSPACE], shared)
         )
@@ -89,7 +90,7 @@ class Builder:
             layers *= 2
         lanes = _THREADS // layers
         self.constants |= {"REDUCE_LANES": lanes, "REDUCE_LAYERS": layers}
-        self.includes.append("split_k.hip")
+        self.includes.append("passes/split_k.hip")
         blocks = sum(ceil_div(count, lanes) for count in vectors)
         args = [partials, *self.result_args(products[0])]
         shared = _THREADS * VECTOR_BYTES if layers > 1 else 0

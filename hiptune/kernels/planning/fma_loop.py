@@ -1,4 +1,4 @@
-"""The configs, cost and launches of `include/fma_loop.hip`, for any list of products."""
+"""The configs, cost and launches of `include/loops/fma_loop.hip`, for any list of products."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +10,11 @@ from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import ceil_div, round_up
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, splits
+from hiptune.kernels.source import INCLUDE, Macro
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.model.plan import Config
 
+KERNEL_FILE = INCLUDE.with_name("templates") / "fma_product.hip"
 PLAIN, READ_ONLY, ASYNC = range(3)
 PARAMETERS = {
     "bx": "threads along the result's contiguous axis (N)",
@@ -114,7 +116,7 @@ class FmaLoop(Tiling):
         return np.maximum(np.minimum(table.stages, tiles) * stage, result_row) * self._sum_bytes
 
     def _skew(self, table: Table, width: int) -> Any:
-        """The most that `TileLoader` adds to a tile, to keep stores of vectors this wide off each other's banks."""
+        """The most that `FmaLoader` adds to a tile, to keep stores of vectors this wide off each other's banks."""
         groups = table.tile_k // np.gcd(table.tile_k, width)
         return 2 * self._widest * np.maximum(groups, 8)
 
@@ -181,6 +183,7 @@ class FmaLoop(Tiling):
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
+        builder.constants["TEMPLATE_NAME"] = Macro(kernel)
         builder.read_only_loads = config["fetch"] == READ_ONLY
         block, shared_bytes = (config["bx"], config["by"], config["bz"]), self._shared_bytes(Table.of(config))
         self._launch_tiles(builder, kernel, config, block, int(shared_bytes[0]))

@@ -1,14 +1,16 @@
-"""Which warp-level instruction of `include/matrix.hip` a device has for a dtype."""
+"""Which warp-level instruction of `include/arch/matrix.hip` a device has for a dtype."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from hiptune.kernels.planning.geometry import VECTOR_BYTES
-from hiptune.kernels.source import Alias
+from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
+from hiptune.model.peaks import matrix_speedups
 
 M = 16  # rows of every instruction
+_MMA_SHARE = 0.625  # of the matrix units' peak, which mma.sync reaches on types narrower than fp64
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Instruction:
     n: int
     k: int
     run: int  # values of k that a lane holds
-    speedup: float  # nominal, over fp32 multiply-adds
+    speedup: float  # what a kernel can reach, over fp32 multiply-adds
     element_bytes: int
 
     @property
@@ -54,16 +56,18 @@ class Instruction:
 
 def instruction(device: DeviceInfo, dtype: DType) -> Instruction | None:
     """A device with no TF32 computes it in fp32."""
-    family, size = device.matrix, dtype.size
-    if family == "mma" and dtype is not DType.FP32:
-        return Instruction(Alias("Mma<T>"), 8, 32 // size, 8 // size, {2: 10, 4: 5, 8: 1}[size], size)
+    family, size, held = device.matrix, dtype.size, element(dtype)
+    if dtype not in (speedups := matrix_speedups(device.arch, family)):
+        return None
+    if family == "mma":
+        speedup = max(1, _MMA_SHARE * speedups[dtype])
+        return Instruction(instance("Mma", held), 8, 32 // size, 8 // size, speedup, size)
     if family in ("mfma", "mfma_tf32"):
         k = 16 if size == 2 else 8 if dtype is DType.TF32 and family == "mfma_tf32" else 4
-        return Instruction(Alias(f"Mfma<T, {k}>"), 16, k, k // 4, {16: 8, 8: 4, 4: 1.5}[k], size)
-    if family in ("wmma11", "wmma12") and size == 2:
-        run, speedup = (16, 2) if family == "wmma11" else (8, 4)
-        return Instruction(Alias(f"{family.capitalize()}<T>"), 16, 16, run, speedup, size)
-    return None
+        return Instruction(instance("Mfma", held, k), 16, k, k // 4, speedups[dtype], size)
+    return Instruction(
+        instance(family.capitalize(), held), 16, 16, 16 if family == "wmma11" else 8, speedups[dtype], size
+    )
 
 
 def required(device: DeviceInfo, dtype: DType) -> Instruction:

@@ -1,14 +1,12 @@
 """A template that runs GEMM and every convolution pass on one of the matrix loops."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from hiptune.kernels.planning.builder import INCLUDES, Builder
 from hiptune.kernels.planning.conv_views import leaves_gaps
-from hiptune.kernels.planning.mma_loop import MmaLoop
 from hiptune.kernels.planning.packing import Packing, products_of
-from hiptune.kernels.planning.wgmma_loop import WgmmaLoop
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -16,12 +14,17 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config
 
+if TYPE_CHECKING:  # a change to one loop must not make the other's results stale
+    from hiptune.kernels.planning.mma_loop import MmaLoop
+    from hiptune.kernels.planning.wgmma_loop import WgmmaLoop
+
 PACK = {"pack": "1: first copy awkward operands to the workspace, aligned and with channels last"}
 
 
 class MatrixTemplate(Template[Gemm | Conv]):
-    loop: ClassVar[type[MmaLoop] | type[WgmmaLoop]]
+    loop: ClassVar["type[MmaLoop | WgmmaLoop]"]
     ops = ("gemm", "conv")
+    starts_early = True
     optional_includes = INCLUDES
 
     def method(self, config: Config) -> Method:

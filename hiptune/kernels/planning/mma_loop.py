@@ -1,4 +1,4 @@
-"""The configs, cost and launches of `include/mma_loop.hip`, for any list of products."""
+"""The configs, cost and launches of `include/loops/mma_loop.hip`, for any list of products."""
 
 from functools import cached_property
 from typing import Any
@@ -41,10 +41,10 @@ class MmaLoop(Tiling):
 
     @cached_property
     def _instruction(self) -> Instruction:
-        return instructions.required(self.device, self.problem.dtype)
+        return instructions.required(self.device, self._dtype)
 
     def table(self) -> Table:
-        first, instruction, size = self.products[0], self._instruction, self.problem.dtype.size
+        first, instruction, size = self.products[0], self._instruction, self._dtype.size
         table = Table().vary(warps_m=(1, 2, 4, 8), warps_n=(1, 2, 4, 8))
         table = table.keep((self._threads(table) >= 64) & (self._threads(table) <= 512))
         table = table.vary(rows=(1, 2, 3, 4), columns=(1, 2, 3, 4, 5, 6, 8))
@@ -98,10 +98,10 @@ class MmaLoop(Tiling):
     def _shared_bytes(self, table: Table) -> Any:
         def lines(view: View, rows: Any) -> Any:
             group = 4 if view.element_bytes == 8 else 8
-            return (rows // group | 1) * group if self._copies_directly(view) and not view.along_columns else rows
+            return ((rows // group) | 1) * group if self._copies_directly(view) and not view.along_columns else rows
 
         stage = np.max([lines(p.a, table.tile_m) + lines(p.b, table.tile_n) for p in self.products], axis=0)
-        ring = np.minimum(table.stages, self._tiles_per_split(table)) * stage * table.tile_k * self.problem.dtype.size
+        ring = np.minimum(table.stages, self._tiles_per_split(table)) * stage * table.tile_k * self._dtype.size
         return np.maximum(ring, table.warps_m * table.warps_n * self._instruction.table_bytes(self._written(table)))
 
     def _registers(self, table: Table) -> Any:
@@ -118,7 +118,7 @@ class MmaLoop(Tiling):
 
     def estimate_us(self, table: Table) -> Column:
         device, first, instruction = self.device, self.products[0], self._instruction
-        (rows, columns), threads, size = self._fragments(table), self._threads(table), self.problem.dtype.size
+        (rows, columns), threads, size = self._fragments(table), self._threads(table), self._dtype.size
         blocks, tiles = self._blocks(table), self._mean_depth(table)
         # The matrix units' time counts as that of as many plain instructions.
         arithmetic = table.tile_m * table.tile_n * table.tile_k / threads / instruction.speedup
@@ -147,6 +147,6 @@ class MmaLoop(Tiling):
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         table = Table.of(config)
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
-        builder.constants |= {"Instruction": self._instruction.alias, "WRITTEN": int(self._written(table)[0])}
+        builder.constants |= {"Instruction": self._instruction.alias, "STORE_FRAGMENTS": int(self._written(table)[0])}
         block = (int(self._threads(table)[0]), 1, 1)
         self._launch_tiles(builder, kernel, config, block, int(self._shared_bytes(table)[0]))

@@ -32,14 +32,14 @@ class Packing:
     """
 
     def __init__(self, problem: Gemm | Conv, accepts: Callable[[Product, View], bool], channel_bytes: int) -> None:
-        self._workspace, self._size = Workspace(), problem.dtype.size
+        self._workspace = Workspace()
         self._copies: list[Copy] = []
         self.products = products_of(problem, channels_last=True)
         self._sources = (self.products[0].a.buffer, self.products[0].b.buffer)
         windows = [p.windows for p in self.products if p.windows]
         image = windows[0].image if any(each.overlap for each in windows) else None
         channels = image.group_channels if image else 0
-        padded = round_up(channels, channel_bytes // self._size)
+        padded = round_up(channels, channel_bytes // image.operand.dtype.size) if image else 0
         summed = image is not None and windows[0].summed
         for side in (0, 1):
             if all(accepts(p, p.sides[side]) for p in self.products) and not (summed and padded > channels):
@@ -74,7 +74,7 @@ class Packing:
         operand = image.operand.model_copy(update=layout)
         copy = Image(operand, groups, self._workspace.reserve(operand.span_bytes).offset)
         source, target = (
-            make_view(each.buffer, self._size, (each.groups, each.pixels, each.channels)) for each in (image, copy)
+            make_view(each.buffer, operand.dtype, (each.groups, each.pixels, each.channels)) for each in (image, copy)
         )
         self._add(source, target, side)
         moved = ((p, replace(p.windows, image=copy)) for p in self.products if p.windows)
@@ -83,23 +83,22 @@ class Packing:
     def _pack_matrix(self, product: Product, side: int, run: tuple[int, int] | None, region: BufferArg) -> Product:
         """`run` gives the channels that end the depth, and their padded number. Without it the depth is one run."""
         view = product.sides[side]
+        size = view.element_bytes
         outer, inner = _cut(view.columns, run[0]) if run else ([], view.columns)
-        padded = run[1] if run else round_up(length(inner), VECTOR_BYTES // self._size)
+        padded = run[1] if run else round_up(length(inner), VECTOR_BYTES // size)
         if not run and padded > 8 * _SECTOR_BYTES:  # long rows start on a sector
-            padded = round_up(padded, _SECTOR_BYTES // self._size)
+            padded = round_up(padded, _SECTOR_BYTES // size)
         lines = [*view.rows, *outer]
         matrix, *strides, _ = packed_strides([length(view.batch), *(digit.extent for digit in lines), padded])
-        origin = (
-            self._workspace.reserve(length(view.batch) * matrix * self._size).offset - region.offset
-        ) // self._size
+        origin = (self._workspace.reserve(length(view.batch) * matrix * size).offset - region.offset) // size
         batch, columns = [Digit(length(view.batch), matrix)], [Digit(padded, 1)]
         dense = [Digit(digit.extent, stride) for digit, stride in zip(lines, strides, strict=True)]
         # The copy visits the lines in the source's memory order.
         order = sorted(range(len(lines)), key=lambda digit: -abs(lines[digit].stride))
-        source = make_view(view.buffer, self._size, (view.batch, [lines[d] for d in order], inner), view.origin)
-        self._add(source, make_view(region, self._size, (batch, [dense[d] for d in order], columns), origin), side)
+        source = make_view(view.buffer, view.dtype, (view.batch, [lines[d] for d in order], inner), view.origin)
+        self._add(source, make_view(region, view.dtype, (batch, [dense[d] for d in order], columns), origin), side)
         rows, depth = dense[: len(view.rows)], [*dense[len(view.rows) :], *columns]
-        packed = product.with_side(side, make_view(region, self._size, (batch, rows, depth), origin))
+        packed = product.with_side(side, make_view(region, view.dtype, (batch, rows, depth), origin))
         return replace(packed, windows=None) if product.gathers(view) else packed
 
     def _add(self, source: View, target: View, side: int) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from hiptune.kernels.planning.views import Axis, Digit, View, axis_of, length, make_view
 from hiptune.kernels.planning.windows import Windows
-from hiptune.kernels.source import Alias, instance
+from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import BufferArg, Operand
 
@@ -49,17 +49,23 @@ class Product:
     def reach(self) -> int:
         return max(self.a.reach, self.b.reach, self.c.reach, self.batch * self.m * self.n)
 
-    def alias(self, splits: int = 1, partials: int = -1) -> Alias:
-        bias = self.bias.alias if self.bias else Alias("void")
-        return instance("Product", self.a.alias, self.b.alias, self.c.alias, bias, splits, partials)
+    @property
+    def elements(self) -> dict[str, Alias]:
+        return {"ElementA": element(self.a.dtype), "ElementB": element(self.b.dtype)}
+
+    def alias(self, number: int = 0, splits: int = 1, partials: int = -1) -> Alias:
+        """`number` tells the products of one source apart."""
+        views = {"A": self.a, "B": self.b, "C": self.c, "Bias": self.bias}
+        aliases = (view.alias(f"View{name}{number}") if view else Alias("void") for name, view in views.items())
+        return instance("Product", *aliases, splits, partials).named(f"Product{number}")
 
 
 def operand_view(operand: Operand, batch: Axis, rows: Axis, columns: Axis, origin: int = 0) -> View:
-    return make_view(BufferArg(name=operand.name), operand.dtype.size, (batch, rows, columns), origin)
+    return make_view(BufferArg(name=operand.name), operand.dtype, (batch, rows, columns), origin)
 
 
 def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
-    return make_view(BufferArg(name="bias"), result.dtype.size, (batch, rows, columns))
+    return make_view(BufferArg(name="bias"), result.dtype, (batch, rows, columns))
 
 
 def gemm_product(problem: Gemm) -> Product:

@@ -25,8 +25,8 @@ def repacked(view: View, buffer: BufferArg, origin: int = 0) -> tuple[View, View
     # The copy visits the columns in the source's memory order, whatever order the reduction gives them.
     order = sorted(range(len(columns)), key=lambda digit: -abs(view.columns[digit].stride))
     source = replace(view, columns=tuple(view.columns[digit] for digit in order))
-    target = make_view(buffer, view.element_bytes, (batch, rows, [columns[digit] for digit in order]), origin)
-    return source, target, make_view(buffer, view.element_bytes, (batch, rows, columns), origin)
+    target = make_view(buffer, view.dtype, (batch, rows, [columns[digit] for digit in order]), origin)
+    return source, target, make_view(buffer, view.dtype, (batch, rows, columns), origin)
 
 
 class Repacking:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hiptune.kernels.planning.geometry import widest_vector
+from hiptune.kernels.source import Constant, element
 from hiptune.model.conv import Conv
 from hiptune.model.plan import Operand
 
@@ -22,6 +23,7 @@ class Sliding:
     """Extents are (d, h, w). Strides are (n, c, d, h, w) for images and (group, k, c, d, h, w) for weights."""
 
     source: Operand
+    weights: Operand
     images: int
     groups: int
     group_c: int
@@ -48,6 +50,7 @@ class Sliding:
         tap_strides = [-stride if flipped else stride for stride in w.strides[2:]]
         return cls(
             source=x,
+            weights=w,
             images=problem.n,
             groups=problem.groups,
             group_c=x.shape[1] // problem.groups,
@@ -68,6 +71,10 @@ class Sliding:
     def channels_last(self) -> bool:
         return self.y_strides[1] == 1
 
+    @property
+    def sum_bytes(self) -> int:
+        return self.source.dtype.accumulator.size
+
     def vector(self, strides: Sequence[int], axis: int, extent: int) -> int:
         """The widest vector along one axis of an image."""
         others = [stride for other, stride in enumerate(strides) if other != axis]
@@ -80,7 +87,7 @@ class Sliding:
         return self.source.span + sum((2 * abs(pad) + 16 * step) * stride for pad, step, stride in sides)
 
     @property
-    def constants(self) -> dict[str, int]:
+    def constants(self) -> dict[str, Constant]:
         families = (
             ("IN", "DHW", self.input),
             ("OUT", "DHW", self.output),
@@ -94,4 +101,5 @@ class Sliding:
         )
         counts = {"IMAGES": self.images, "GROUPS": self.groups, "GROUP_C": self.group_c, "GROUP_K": self.group_k}
         named = {f"{name}_{axis}": v for name, axes, values in families for axis, v in zip(axes, values, strict=True)}
-        return counts | named | {"W_ORIGIN": self.w_origin}
+        elements = {"ElementX": element(self.source.dtype), "ElementW": element(self.weights.dtype)}
+        return {**elements, **counts, **named, "W_ORIGIN": self.w_origin}

@@ -13,6 +13,7 @@ from hiptune.kernels.planning.product import Product
 from hiptune.kernels.source import Alias, instance
 from hiptune.kernels.space import Table
 from hiptune.model.device import DeviceInfo
+from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Config, Dim3
 from hiptune.model.problem import Problem
 
@@ -29,7 +30,12 @@ class Tiling:
 
     @property
     def _sum_bytes(self) -> int:
-        return self.problem.dtype.accumulator.size
+        return self._dtype.accumulator.size
+
+    @property
+    def _dtype(self) -> DType:
+        """Of the values that are multiplied."""
+        return self.products[0].a.dtype
 
     @property
     def _widest(self) -> int:
@@ -90,10 +96,10 @@ class Tiling:
         sizes = [int(self._partial_elements(table, product)[0]) for product in self.products]
         builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
         aliases = [
-            product.alias(int(self._splits(table, product)[0]), sum(sizes[:index]) if sum(sizes) else -1)
+            product.alias(index, int(self._splits(table, product)[0]), sum(sizes[:index]) if sum(sizes) else -1)
             for index, product in enumerate(self.products)
         ]
-        builder.constants["PRODUCTS"] = instance("List", *aliases)
+        builder.constants |= {"PRODUCTS": instance("List", *aliases), **self.products[0].elements}
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
         return aliases, partials if sum(sizes) else self.products[0].c.buffer
 

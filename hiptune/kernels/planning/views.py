@@ -1,4 +1,4 @@
-"""Tensors seen as batches of matrices. `include/view.hip` evaluates what is described here."""
+"""Tensors seen as batches of matrices. `include/tiles/view.hip` evaluates what is described here."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,8 @@ from functools import cached_property
 from math import prod
 
 from hiptune.kernels.planning.geometry import widest_vector
-from hiptune.kernels.source import Alias, instance
+from hiptune.kernels.source import Alias, element, instance
+from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Operand
 
 Position = tuple[int, ...]  # (d, h, w) in an image
@@ -45,13 +46,17 @@ class View:
     """Build one with `make_view`. Elements whose position is outside a non-zero `bounds` are padding."""
 
     buffer: BufferArg
-    element_bytes: int
+    dtype: DType
     batch: Axis
     rows: Axis
     columns: Axis
     origin: int = 0
     start: Position = NOWHERE
     bounds: Position = NOWHERE
+
+    @property
+    def element_bytes(self) -> int:
+        return self.dtype.size
 
     @property
     def digits(self) -> list[Digit]:
@@ -96,11 +101,11 @@ class View:
         sectors = {offset * self.element_bytes // _SECTOR_BYTES for offset in offsets}
         return len(sectors) / len(offsets) if axis else 2.0
 
-    @property
-    def alias(self) -> Alias:
-        axes = (instance("Axis", *map(_digit_alias, axis)) for axis in (self.batch, self.rows, self.columns))
+    def alias(self, name: str) -> Alias:
+        sides = {"Batch": self.batch, "Rows": self.rows, "Columns": self.columns}
+        axes = (instance("Axis", *map(_digit_alias, axis)).named(name + side) for side, axis in sides.items())
         frame = instance("Frame", self.origin, *((*self.start, *self.bounds) if any(self.bounds) else ()))
-        return instance("View", *axes, frame, self.along_columns, self.vector)
+        return instance("View", element(self.dtype), *axes, frame, self.along_columns, self.vector).named(name)
 
 
 def _digit_alias(digit: Digit) -> Alias:
@@ -109,7 +114,7 @@ def _digit_alias(digit: Digit) -> Alias:
 
 def make_view(
     buffer: BufferArg,
-    element_bytes: int,
+    dtype: DType,
     axes: tuple[Axis, Axis, Axis],
     origin: int = 0,
     start: Position = NOWHERE,
@@ -128,7 +133,7 @@ def make_view(
         return tuple(value if keep else 0 for value, keep in zip(position, checked, strict=True))
 
     batch, rows, columns = (_merged(replace(d, steps=only_checked(d.steps)) for d in axis) for axis in axes)
-    return View(buffer, element_bytes, batch, rows, columns, origin, only_checked(start), only_checked(bounds))
+    return View(buffer, dtype, batch, rows, columns, origin, only_checked(start), only_checked(bounds))
 
 
 def _merged(digits: Iterable[Digit]) -> Axis:

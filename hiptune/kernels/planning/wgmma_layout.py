@@ -29,11 +29,13 @@ class WgmmaLayout(Tiling):
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
-        size = view.element_bytes
-        dtype = DType.FP16 if size == 2 else DType.TF32
         # Boxes must be able to take many lines, or no tile is worth having.
         height = 64 if is_k_major(product, view) else 16
-        return operand_boxes(product, view, dtype, height, min(LINE_BYTES) // size) is not None
+        return operand_boxes(product, view, height, min(LINE_BYTES) // view.element_bytes) is not None
+
+    @property
+    def _result_dtype(self) -> DType:
+        return self.products[0].c.dtype
 
     @cached_property
     def _k_major(self) -> list[bool]:
@@ -41,7 +43,7 @@ class WgmmaLayout(Tiling):
 
     def _boxes(self, side: int, rows: int, depth: int, pieces: int) -> list[Boxes]:
         """One operand's widest boxes that suit every product, or an empty list."""
-        dtype, k_major = self.problem.dtype, self._k_major[side]
+        dtype, k_major = self.products[0].sides[side].dtype, self._k_major[side]
         views = [(product, product.sides[side]) for product in self.products]
         if any(is_k_major(*pair) != k_major for pair in views):
             return []
@@ -51,14 +53,14 @@ class WgmmaLayout(Tiling):
         for width in (line // dtype.size for line in LINE_BYTES):
             if across % width or lines % (8 * pieces):
                 continue
-            found = [boxes for pair in views if (boxes := operand_boxes(*pair, dtype, lines // pieces, width))]
+            found = [boxes for pair in views if (boxes := operand_boxes(*pair, lines // pieces, width))]
             if len(found) == len(views) and all(boxes.ends_in_zeros(depth) or not k_major for boxes in found):
                 return found
         return []
 
     def _slabs(self, tile_n: int) -> list[Boxes]:
         """The boxes in which a warp's results can leave, or an empty list."""
-        dtype = DType.FP32 if self.problem.dtype is DType.TF32 else self.problem.dtype
+        dtype = DType.FP32 if self._result_dtype is DType.TF32 else self._result_dtype
         results = [product.c for product in self.products]
         if any(not c.along_columns or c.vector * dtype.size < VECTOR_BYTES for c in results):
             return []
@@ -69,13 +71,13 @@ class WgmmaLayout(Tiling):
         return []
 
     def _stage_sizes(self, side: int, rows: int, depth: int, pieces: int) -> tuple[int, int]:
-        size = self.problem.dtype.size
+        size = self.products[0].sides[side].element_bytes
         for boxes in self._boxes(side, rows, depth, pieces):
             return boxes.height * pieces * (depth if self._k_major[side] else rows) * size, boxes.width * size
         return 0, 0
 
     def _slab_line(self, tile_n: int) -> tuple[int]:
-        return (next((boxes.width * self.problem.dtype.size for boxes in self._slabs(tile_n)), 0),)
+        return (next((boxes.width * self._result_dtype.size for boxes in self._slabs(tile_n)), 0),)
 
     def _with_sizes(self, table: Table) -> Table:
         """Adds the bytes of each operand's stage, and of a line of it and of a slab. 0 stands for impossible."""
@@ -124,13 +126,13 @@ class WgmmaLayout(Tiling):
 
     def _whole_slabs(self, table: Table) -> Any:
         """As many as hold all of a warp's results."""
-        row_bytes = table.tile_n * self.problem.dtype.size
+        row_bytes = table.tile_n * self._result_dtype.size
         return table.tile_m // table.consumers // 64 * row_bytes // np.maximum(table.slab_line, 1)
 
-    def _stages_addend(self, table: Table) -> Any:
+    def _addend_in_shared(self, table: Table) -> Any:
         return self._has_addend & (table.slabs == self._whole_slabs(table))
 
-    def _stages_bias(self, table: Table) -> Any:
+    def _bias_in_shared(self, table: Table) -> Any:
         bias = self.products[0].bias
         has_bias = any(operand.name == "bias" for operand in self.problem.inputs)
         return (table.slabs > 0) & bool(has_bias and bias and bias.columns and bias.columns[-1].stride == 1)
@@ -138,7 +140,7 @@ class WgmmaLayout(Tiling):
     def _behind_ring(self, table: Table) -> Any:
         """The warps' slabs and biases, or their tables. An instruction may also read that far past a short tile."""
         per_warp = WARP_ROWS * np.where(table.slabs, table.slabs * table.slab_line, (8 * self._written(table) + 8) * 4)
-        per_warp = per_warp + self._stages_bias(table) * table.tile_n * self.problem.dtype.size
+        per_warp = per_warp + self._bias_in_shared(table) * table.tile_n * self._result_dtype.size
         rows, columns = max(p.m for p in self.products), max(p.n for p in self.products)
         short_a = self._k_major[0] * (table.tile_m - rows) * table.a_line
         overrun = round_up(np.maximum(short_a, self._k_major[1] * (table.tile_n - columns) * table.b_line), 16)

@@ -1,4 +1,4 @@
-"""The configs, cost and launches of `include/wgmma_loop.hip`, for products that the copy engine can read."""
+"""The configs, cost and launches of `include/loops/wgmma_loop.hip`, for products that the copy engine can read."""
 
 from typing import Any
 
@@ -26,8 +26,8 @@ PARAMETERS = {
     "resident": "blocks on a compute unit together, so that one multiplies while another stores",
 }
 _SHORTLIST = 500
-# For a compute unit, in a cycle: multiply-adds of halves, bytes through shared memory, and bytes from the cache.
-_HALF_FMA, _SHARED_BYTES, _INTAKE_BYTES = 2048, 155, 64
+# For a compute unit, in a cycle: bytes through shared memory, and bytes from the cache.
+_SHARED_BYTES, _INTAKE_BYTES = 155, 64
 _LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1300, 190
 _SUSTAINED_CLOCK = 0.88  # of the nominal one, with the matrix units busy
 _CACHE_SPEEDUP = 2.9
@@ -52,7 +52,7 @@ class WgmmaLoop(WgmmaLayout):
         return table.cheapest(self.estimate_us(table), _SHORTLIST, kinds)
 
     def _tilings(self) -> Table:
-        first, size = self.products[0], self.problem.dtype.size
+        first, size = self.products[0], self._dtype.size
         table = Table().vary(consumers=(1, 2, 3), rows=(64, 128), tile_n=range(16, 257, 16), resident=(1, 2))
         table = table.derive(tile_m=table.consumers * table.rows)
         table = table.keep((table.tile_m <= 256) & self._registers_fit(table))
@@ -98,8 +98,8 @@ class WgmmaLoop(WgmmaLayout):
         return np.asarray(len(self.products) * cost.LAUNCH_US + busy + self._reduction_us(table))
 
     def _stage_cycles(self, table: Table, together: Column) -> Any:
-        depth_bytes = table.tile_k * self.problem.dtype.size
-        multiplying = table.tile_m * table.tile_n * depth_bytes / 2 / _HALF_FMA
+        depth_bytes = table.tile_k * self._dtype.size
+        multiplying = table.tile_m * table.tile_n * table.tile_k / self.device.matrix_fma_per_clock[self._dtype]
         sharing = (table.tile_m / 64 * (64 + table.tile_n) * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
         operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
         loading = sum(total * np.maximum(1, 96 / line) for total, line in operands) / _INTAKE_BYTES
@@ -107,14 +107,14 @@ class WgmmaLoop(WgmmaLayout):
         return np.maximum.reduce([multiplying + 10, sharing, loading, waiting])
 
     def _ending_cycles(self, table: Table) -> Any:
-        first, size = self.products[0], self.problem.dtype.size
+        first, size = self.products[0], self._result_dtype.size
         sums = np.minimum(table.tile_m, round_up(first.m, WARP_ROWS)) * table.tile_n
         vector = np.where(table.split_k > 1, 4, min(first.c.vector, 4))
         stored = sums / table.consumers * (0.1 + 0.25 / vector)
         unbuffered_bytes = np.maximum(0, sums * size - table.slabs * table.slab_line * table.tile_m)
         boxed = sums / table.consumers * (0.02 + 2 * size / np.maximum(table.slab_line, 1)) + unbuffered_bytes / 150
         # An addend that is not staged is waited for slab by slab.
-        waits = np.where(self._stages_addend(table), 0.5, self._whole_slabs(table))
+        waits = np.where(self._addend_in_shared(table), 0.5, self._whole_slabs(table))
         boxed = boxed + self._has_addend * waits * _LATENCY_CYCLES
         return np.where(table.cluster_k > 1, sums / 8 + 1200, np.where(table.slabs, boxed, stored) + 300)
 
@@ -124,11 +124,13 @@ class WgmmaLoop(WgmmaLayout):
         boxes_b = self._boxes(1, config["tile_n"], config["tile_k"], config["cluster_m"])
         slabs = self._slabs(config["tile_n"]) if config["slabs"] else []
         aliases, partials = self._declare_products(builder, table)
-        cluster, boxed = config["cluster_m"] * config["cluster_n"] * config["cluster_k"], []
+        cluster, loops = config["cluster_m"] * config["cluster_n"] * config["cluster_k"], []
         shared_bytes = int(self._shared_bytes(table)[0])
         for index, product in enumerate(self.products):
             a, b, c = boxes_a[index], boxes_b[index], slabs[index] if slabs else None
-            boxed.append(instance("BoxedProduct", aliases[index], a.alias, b.alias, c.alias if c else Alias("void")))
+            stored = c.alias(f"BoxesC{index}") if c else Alias("void")
+            boxes = a.alias(f"BoxesA{index}"), b.alias(f"BoxesB{index}"), stored
+            loops.append(instance("WgmmaLoop", aliases[index], *boxes).named(f"Loop{index}"))
             clusters = int(self._product_blocks(table, product)[0]) // cluster
             if config["cluster_k"] == 1:  # the fewest that take no more rounds
                 rounds = ceil_div(clusters, self.device.compute_units * config["resident"] // cluster)
@@ -144,13 +146,14 @@ class WgmmaLoop(WgmmaLayout):
                 args=(*maps, *results, partials, ScalarArg(value=index)),
             )
             builder.launches.append(launch)
-        builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
+        builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name not in ("split_k", "slabs")}
         builder.constants |= {
-            "BOXED_PRODUCTS": instance("List", *boxed),
+            "LOOPS": instance("List", *loops),
+            "STORE_STAGES": config["slabs"],
             "SHARED_BYTES": shared_bytes,
-            "WRITTEN": int(self._written(table)[0]),
-            "STAGES_BIAS": bool(self._stages_bias(table)[0]),
-            "STAGES_ADDEND": bool(self._stages_addend(table)[0]),
+            "STORE_FRAGMENTS": int(self._written(table)[0]),
+            "BIAS_IN_SHARED": bool(self._bias_in_shared(table)[0]),
+            "ADDEND_IN_SHARED": bool(self._addend_in_shared(table)[0]),
             "CONSUMER_REGISTERS": int(self._moved_registers(table)[0]),
             "WGMMA_N": Macro(config["tile_n"]),
             "TRANSPOSE_A": Macro(int(not self._k_major[0])),

@@ -32,7 +32,7 @@ class Image:
         operand = self.operand
         origin = sum(place * stride for place, stride in zip(start, operand.strides[2:], strict=True))
         frame = (_in_3d(start), _in_3d(operand.shape[2:]))
-        return make_view(self.buffer, operand.dtype.size, (batch, rows, columns), origin, *frame)
+        return make_view(self.buffer, operand.dtype, (batch, rows, columns), origin, *frame)
 
 
 def _in_3d(values: Sequence[int]) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ class DirectConv(Template[Conv]):
     name = "direct_conv"
     summary = "Slides the filter over image rows held in registers; for depthwise, narrow groups and first layers"
     ops = ("conv",)
+    starts_early = True
     parameters = {
         "bx": "patches of pixels in a block",
         "by": "slices of output channels in a block",
@@ -47,12 +48,13 @@ class DirectConv(Template[Conv]):
         window = Sliding.of(problem)
         layer, table = _Layer(problem, device, window), Table.of(config)
         derived = {"ROW_VECTOR": layer.row_vector, "OUT_VECTOR": layer.out_vector, "RESIDENT": layer.resident}
-        constants = {name.upper(): value for name, value in config.items() if name != "vector"}
+        renamed = {"tile_k": "THREAD_CHANNELS", "vector": "C_VECTOR"}
+        constants = {renamed.get(name, name.upper()): value for name, value in config.items()}
         constants |= {name: int(rule(table)[0]) for name, rule in derived.items()}
         args = [window.source.name, "w", *output_args(problem)]
         blocks, shared_bytes = int(layer.blocks(table)[0]), int(layer.shared_bytes(table)[0])
         return Build(
-            {**window.constants, **constants, "C_VECTOR": config["vector"], "ACROSS_GROUPS": layer.across_groups},
+            {**window.constants, **constants, "ACROSS_GROUPS": layer.across_groups},
             [launch(device, self.name, blocks, (config["bx"], config["by"], 1), args, shared_bytes)],
             reach=window.reach,
         )
@@ -130,11 +132,11 @@ class _Layer:
         live_rows = table.tile_h + (table.unroll > 1)
         values = self._sums(table) + live_rows * self._row_elements(table) * table.vector + 2 * table.tile_k
         values = values + self.problem.bias * table.tile_k
-        return values * self.problem.dtype.accumulator.size // 4 + 24
+        return values * self.window.sum_bytes // 4 + 24
 
     def shared_bytes(self, table: Table) -> Any:
         weights = self.window.group_c * prod(self.window.taps)
-        return weights * table.by * table.tile_k * self.problem.dtype.accumulator.size
+        return weights * table.by * table.tile_k * self.window.sum_bytes
 
     def blocks(self, table: Table) -> Any:
         depth, height, width = self.window.output
@@ -149,7 +151,7 @@ class _Layer:
         )
 
     def estimate_us(self, table: Table) -> Column:
-        window, size, warp = self.window, self.problem.dtype.size, self.device.warp_size
+        window, size, warp = self.window, self.window.source.dtype.size, self.device.warp_size
         reduction = window.group_c * prod(window.taps)
         iterations = reduction // (window.taps[2] * table.unroll * self._summed(table))
         rows = np.minimum(self._window_extents(table)[0], table.tile_h * table.unroll) * iterations
@@ -159,7 +161,7 @@ class _Layer:
         weight_reads = reduction * ceil_div(table.tile_k, np.gcd(table.tile_k, 4))
         staging = ceil_div(reduction * table.tile_k, table.bx)
         conversions = (size < 4) * (rows * elements * table.vector + self._sums(table))
-        arithmetic = self._sums(table) * reduction * self.problem.dtype.accumulator.size / 4
+        arithmetic = self._sums(table) * reduction * self.window.sum_bytes / 4
         instructions = (
             arithmetic + conversions + 3 * loads + weight_reads + 2 * stores + 12 * staging + 15 * iterations + 100
         )

@@ -19,6 +19,8 @@ class ExplicitGemm(Template[Conv]):
     name = "explicit_gemm"
     summary = "Image to column into the workspace, then a plain GEMM; forward and backward_weight"
     ops = ("conv",)
+    starts_early = True
+    file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS
     optional_includes = INCLUDES
 

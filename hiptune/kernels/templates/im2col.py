@@ -22,6 +22,7 @@ class ImageToColumn(Template[Im2col]):
     name = "im2col"
     summary = "Tiled, vectorised copy of grouped 1D to 3D windows"
     ops = ("im2col",)
+    starts_early = True
     parameters = {
         "bx": "threads along a window",
         "by": "threads across windows",
@@ -69,7 +70,10 @@ class ImageToColumn(Template[Im2col]):
         shared_bytes = _shared_bytes(problem, tile_m, tile_n) if source.along_columns != target.along_columns else 0
         constants = {name.upper(): value for name, value in config.items()}
         return Build(
-            {**constants, "COPIES": instance("List", instance("Copy", source.alias, target.alias))},
+            {
+                **constants,
+                "COPIES": instance("List", instance("Copy", source.alias("Windows"), target.alias("Matrix"))),
+            },
             [launch(device, self.name, blocks, (config["bx"], config["by"], 1), ["x", OUT], shared_bytes)],
             reach=max(source.reach, target.reach),
         )

@@ -20,6 +20,8 @@ class ImplicitGemm(Template[Conv]):
     name = "implicit_gemm"
     summary = "Any convolution or gradient as a GEMM that gathers from the image, on plain multiply-adds"
     ops = ("conv",)
+    starts_early = True
+    file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS | {"repack": "1: first copy the weights into the order that the loop reads"}
     optional_includes = INCLUDES
 

@@ -1,26 +1,28 @@
 // Convolution on matrix instructions for few input channels and narrow groups, where a GEMM's gather would cost
 // more than its arithmetic.
 //
-// A block keeps the weights of TILE_K output columns in shared memory and strides over patches of TILE_H x TILE_W
-// output pixels. The image under a patch goes there too, once, as [h][w][group][channel], whatever its layout.
-// Lanes read their fragments straight from it, so each tap is only another offset. A warp's task is ROWS x COLUMNS
-// instructions. A group's output channels are padded to whole instructions, and its input channels to PADDED_C.
+// A block keeps the weights of BLOCK_CHANNELS output columns in shared memory and strides over patches of
+// TILE_H x TILE_W output pixels. The image under a patch goes there too, once, as [h][w][group][channel], whatever its
+// layout. Lanes read their fragments straight from it, so each tap is only another offset. A warp's task is
+// ROWS x COLUMNS instructions. A group's output channels are padded to whole instructions, and its input channels to
+// PADDED_C.
 // Constants: the sliding window of planning/sliding.py, Instruction, those above, and
 //   WARPS, RESIDENT  as elsewhere
 //   READ             input channels in one read of shared memory
 //   PIXEL_PITCH      elements from one pixel to the next there
 //   IN_VECTOR        input channels in one read of global memory
 //   OUT_VECTOR       elements per store, along whichever axis is contiguous
-//   WRITTEN          fragments that leave a warp together
+//   STORE_FRAGMENTS          fragments that leave a warp together
 
 #include "epilogue.hip"
-#include "fragments.hip"
+#include "epilogue/fragments.hip"
 
 using I = Instruction;
+using Element = I::In;  // of the image and of the weights
 constexpr int THREADS = WARP_SIZE * WARPS, TAPS = TAPS_H * TAPS_W;
 constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
-constexpr int PADDED_K = round_up(GROUP_K, I::N), BLOCK_GROUPS = ceil_div(TILE_K, PADDED_K);
-constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, TILE_K), DEPTH = TAPS * PADDED_C;
+constexpr int PADDED_K = round_up(GROUP_K, I::N), BLOCK_GROUPS = ceil_div(BLOCK_CHANNELS, PADDED_K);
+constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, BLOCK_CHANNELS), DEPTH = TAPS * PADDED_C;
 constexpr int STEPS = ceil_div(DEPTH, I::K);
 constexpr int WINDOW_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1;
 constexpr int WINDOW_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1;
@@ -29,11 +31,11 @@ constexpr Unsigned PATCHES = Unsigned(IMAGES) * PATCHES_H * PATCHES_W;
 constexpr int PIXELS = TILE_H * TILE_W, HOLDERS = I::LANES / I::COPIES;  // the lanes with different parts of B
 
 // Shared memory holds the weights, then the window, then each warp's table.
-using Table = FragmentTable<I, WRITTEN, !CHANNELS_LAST>;
-constexpr int WEIGHTS_SIZE = TILE_K * STEPS * I::K;
-constexpr int WINDOW_SIZE = round_up(WINDOW_H * WINDOW_W * PIXEL_PITCH, WIDEST<T>);
-static_assert((WEIGHTS_SIZE + WINDOW_SIZE) * sizeof(T) + WARPS * Table::SIZE * sizeof(Acc) <= SHARED_BYTES);
-using Sums = I::D[ROWS][COLUMNS];
+using Table = FragmentTable<I, STORE_FRAGMENTS, !CHANNELS_LAST>;
+constexpr int WEIGHTS_SIZE = BLOCK_CHANNELS * STEPS * I::K;
+constexpr int WINDOW_SIZE = round_up(WINDOW_H * WINDOW_W * PIXEL_PITCH, WIDEST<Element>);
+static_assert((WEIGHTS_SIZE + WINDOW_SIZE) * sizeof(Element) + WARPS * Table::SIZE * sizeof(Acc) <= SHARED_BYTES);
+using Accumulators = I::D[ROWS][COLUMNS];
 
 struct Patch {
     Index image;
@@ -50,7 +52,7 @@ DEVICE unsigned depth_in_step(unsigned share, unsigned e) { return (e / READ * I
 
 // TF32 is rounded once, on its way to shared memory.
 template <class Piece> DEVICE Piece rounded(const Piece& piece) {
-    if constexpr (!SAME<T, float>) {
+    if constexpr (!SAME<Element, float>) {
         return piece;
     } else {
         auto values = bit_cast<Vector<float, sizeof(Piece) / 4>>(piece);
@@ -61,16 +63,16 @@ template <class Piece> DEVICE Piece rounded(const Piece& piece) {
 }
 
 // The weights lie as the lanes will hold them: [fragment][step][lane][run].
-DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
-    constexpr int PIECE = smaller(I::RUN, WIDEST<T>), COUNT = WEIGHTS_SIZE / PIECE;
+DEVICE void stage_weights(const Element* w, unsigned first_column, unsigned thread) {
+    constexpr int PIECE = smaller(I::RUN, WIDEST<Element>), COUNT = WEIGHTS_SIZE / PIECE;
     constexpr int BATCH = smaller(ceil_div(COUNT, THREADS), 32 / PIECE);
 #pragma unroll BATCH
     for (unsigned first = 0; first < COUNT; first += THREADS) {
         const unsigned index = first + thread, run = index * PIECE / I::RUN, lane = run % HOLDERS;
         const unsigned column = first_column + run / (HOLDERS * STEPS) * I::N + b_column<I>(lane);
         const unsigned group = column / PADDED_K, k = column % PADDED_K;
-        const T* const filter = w + (W_ORIGIN + Index(group) * W_STRIDE_G + Index(k) * W_STRIDE_K);
-        Vector<T, PIECE> piece;
+        const Element* const filter = w + (W_ORIGIN + Index(group) * W_STRIDE_G + Index(k) * W_STRIDE_K);
+        Vector<Element, PIECE> piece;
 #pragma unroll
         for (int e = 0; e < PIECE; ++e) {
             const unsigned depth =
@@ -79,20 +81,20 @@ DEVICE void stage_weights(const T* w, unsigned first_column, unsigned thread) {
             const bool real = (index < COUNT) & (group < GROUPS) & (k < GROUP_K) & (tap < TAPS) & (c < GROUP_C);
             const Index offset =
                 Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
-            const T weight = load<1>(real ? filter + offset : w).at[0];  // a masked read would become a branch
-            piece.at[e] = real ? weight : T{};
+            const Element weight = load<1>(real ? filter + offset : w).at[0];  // a masked read would become a branch
+            piece.at[e] = real ? weight : Element{};
         }
-        if (index < COUNT) store(shared_memory<T>() + index * PIECE, rounded(piece));
+        if (index < COUNT) store(shared_memory<Element>() + index * PIECE, rounded(piece));
     }
 }
 
 // Brings a window through registers, so that the next one is on its way during the arithmetic.
 struct WindowLoader {
-    static constexpr int UNIT = common_divisor(PADDED_C, WIDEST<T>), PER_PIXEL = BLOCK_GROUPS * PADDED_C / UNIT;
+    static constexpr int UNIT = common_divisor(PADDED_C, WIDEST<Element>), PER_PIXEL = BLOCK_GROUPS * PADDED_C / UNIT;
     static constexpr int COUNT = WINDOW_H * WINDOW_W * PER_PIXEL, PASSES = ceil_div(COUNT, THREADS);
-    using Piece = Bytes<IN_VECTOR * sizeof(T)>;
+    using Piece = Bytes<IN_VECTOR * sizeof(Element)>;
 
-    const T* x;
+    const Element* x;
     unsigned first_group, thread;
     Piece staged[PASSES][UNIT / IN_VECTOR];
 
@@ -104,7 +106,7 @@ struct WindowLoader {
         return UNIT * (X_STRIDE_C == 1 ? index % PER_PIXEL : index / (COUNT / PER_PIXEL));
     }
 
-    DEVICE void fetch(const Patch& patch) {
+    DEVICE void load_global(const Patch& patch) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; ++pass) {
             const unsigned index = pass * THREADS + thread, group = first_group + channel(index) / PADDED_C;
@@ -112,7 +114,7 @@ struct WindowLoader {
             const int h = patch.h * STRIDE_H - PAD_H + int(pixel(index) / WINDOW_W);
             const int w = patch.w * STRIDE_W - PAD_W + int(pixel(index) % WINDOW_W);
             const bool inside = (index < COUNT) & (group < GROUPS) & (unsigned(h) < IN_H) & (unsigned(w) < IN_W);
-            const T* const start = x + (patch.image * X_STRIDE_N + Index(group * GROUP_C + c) * X_STRIDE_C +
+            const Element* const start = x + (patch.image * X_STRIDE_N + Index(group * GROUP_C + c) * X_STRIDE_C +
                                         h * Index(X_STRIDE_H) + w * Index(X_STRIDE_W));
 #pragma unroll
             for (int e = 0; e < UNIT; e += IN_VECTOR) {
@@ -123,19 +125,19 @@ struct WindowLoader {
         }
     }
 
-    DEVICE void deposit() const {
+    DEVICE void store_shared() const {
 #pragma unroll
         for (int pass = 0; pass < PASSES; ++pass) {
             const unsigned index = pass * THREADS + thread;
-            T* const to = shared_memory<T>() + WEIGHTS_SIZE + pixel(index) * PIXEL_PITCH + channel(index);
+            Element* const to = shared_memory<Element>() + WEIGHTS_SIZE + pixel(index) * PIXEL_PITCH + channel(index);
             if (index < COUNT) store(reinterpret_cast<Piece*>(to), rounded(gather<UNIT / IN_VECTOR>(staged[pass])));
         }
     }
 };
 
 // Adds one step of depth. `corners` are the windows of the lane's pixels, in the first group of its columns.
-DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const T* weights, unsigned lane,
-                     Sums& sums) {
+DEVICE void multiply(int step, const Element* const (&corners)[ROWS][I::A_ROWS], const Element* weights, unsigned lane,
+                     Accumulators& sums) {
     constexpr int READS = I::RUN / READ, SHARING = smaller(COLUMNS, PADDED_K / I::N);
     int offsets[READS];
     bool real[READS];
@@ -154,7 +156,7 @@ DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const
         I::A pixels[ROWS];
 #pragma unroll
         for (int i = 0; i < ROWS * I::A_ROWS; ++i) {
-            const T* const corner = corners[i / I::A_ROWS][i % I::A_ROWS] + first / SHARING * PADDED_C;
+            const Element* const corner = corners[i / I::A_ROWS][i % I::A_ROWS] + first / SHARING * PADDED_C;
             I::Word run[I::WORDS];
 #pragma unroll
             for (int read = 0; read < READS; ++read)
@@ -167,7 +169,7 @@ DEVICE void multiply(int step, const T* const (&corners)[ROWS][I::A_ROWS], const
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) I::multiply(pixels[i], filter, sums[i][j], lane);
         }
-        end_phase();
+        schedule_barrier();
     }
 }
 
@@ -186,47 +188,48 @@ struct PatchSink {
         const bool in_patch = PIXELS % (ROWS * I::M) == 0 || pixel < PIXELS;
         const bool in_image = (OUT_H % TILE_H == 0 || h < OUT_H) & (OUT_W % TILE_W == 0 || w < OUT_W);
         const bool in_group = (PADDED_K == GROUP_K || column % PADDED_K < GROUP_K) &
-                              (GROUPS * PADDED_K % TILE_K == 0 || channel < GROUPS * GROUP_K);
+                              (GROUPS * PADDED_K % BLOCK_CHANNELS == 0 || channel < GROUPS * GROUP_K);
         const Index offset =
             patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W);
         return {offset, channel, in_patch && in_image && in_group};
     }
 
-    template <int N> DEVICE Extras<CHANNELS_LAST, N> extras(unsigned line, unsigned place, bool wanted) const {
+    template <int N> DEVICE EpilogueInputs<CHANNELS_LAST, N> inputs(unsigned line, unsigned place, bool wanted) const {
         const Spot at = spot(line, place);
-        return output.extras<CHANNELS_LAST, N>(at.offset, at.channel, wanted & at.inside);
+        return output.inputs<CHANNELS_LAST, N>(at.offset, at.channel, wanted & at.inside);
     }
 
     template <int N>
-    DEVICE void put(unsigned line, unsigned place, const Vector<Acc, N>& sums, Extras<CHANNELS_LAST, N> extras) const {
+    DEVICE void put(unsigned line, unsigned place, const Vector<Acc, N>& sums,
+                    EpilogueInputs<CHANNELS_LAST, N> inputs) const {
         const Spot at = spot(line, place);
-        if (at.inside) store(output.out + at.offset, extras.finished(sums));
+        if (at.inside) store(output.out + at.offset, inputs.finished(sums));
     }
 };
 
 DEVICE void run_task(const Patch& patch, unsigned task, unsigned block_column, const Output& output, unsigned thread) {
-    constexpr int SLICES = TILE_K / (COLUMNS * I::N);
+    constexpr int SLICES = BLOCK_CHANNELS / (COLUMNS * I::N);
     const unsigned lane = thread % WARP_SIZE, first_pixel = task / SLICES * (ROWS * I::M);
     const unsigned column = task % SLICES * (COLUMNS * I::N);
-    const T* corners[ROWS][I::A_ROWS];
+    const Element* corners[ROWS][I::A_ROWS];
 #pragma unroll
     for (int i = 0; i < ROWS * I::A_ROWS; ++i) {
         const unsigned pixel = smaller(first_pixel + i / I::A_ROWS * I::M + a_row<I>(lane, i % I::A_ROWS), PIXELS - 1u);
         const unsigned corner = pixel / TILE_W * STRIDE_H * WINDOW_W + pixel % TILE_W * STRIDE_W;
         corners[i / I::A_ROWS][i % I::A_ROWS] =
-            shared_memory<T>() + WEIGHTS_SIZE + corner * PIXEL_PITCH + column / PADDED_K * PADDED_C;
+            shared_memory<Element>() + WEIGHTS_SIZE + corner * PIXEL_PITCH + column / PADDED_K * PADDED_C;
     }
-    const T* const weights = shared_memory<T>() + column * STEPS * I::K + lane % HOLDERS * I::RUN;
-    Sums sums = {};
+    const Element* const weights = shared_memory<Element>() + column * STEPS * I::K + lane % HOLDERS * I::RUN;
+    Accumulators sums = {};
     constexpr int UNROLLED = STEPS * ROWS * COLUMNS <= 512 ? STEPS : 2;
 #pragma unroll UNROLLED
     for (int step = 0; step < STEPS; ++step) multiply(step, corners, weights, lane, sums);
-    Acc* const table =
-        reinterpret_cast<Acc*>(shared_memory<T>() + WEIGHTS_SIZE + WINDOW_SIZE) + thread / WARP_SIZE * Table::SIZE;
+    Acc* const tables = reinterpret_cast<Acc*>(shared_memory<Element>() + WEIGHTS_SIZE + WINDOW_SIZE);
+    Acc* const table = tables + thread / WARP_SIZE * Table::SIZE;
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
-        for (int j = 0; j < COLUMNS; j += WRITTEN) {
+        for (int j = 0; j < COLUMNS; j += STORE_FRAGMENTS) {
             const unsigned pixel = first_pixel + i * I::M, first_column = block_column + column + j * I::N;
             Table::write(PatchSink{patch, output}, CHANNELS_LAST ? pixel : first_column,
                          CHANNELS_LAST ? first_column : pixel, sums[i] + j, table, lane);
@@ -234,21 +237,22 @@ DEVICE void run_task(const Patch& patch, unsigned task, unsigned block_column, c
     }
 }
 
-KERNEL(THREADS, RESIDENT) patch_conv(const T* x, const T* w, const T* bias, const T* addend, T* out) {
+KERNEL(THREADS, RESIDENT)
+patch_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const ElementOut* addend, ElementOut* out) {
     await_earlier_launches();
-    constexpr int TASKS = ceil_div(PIXELS, ROWS * I::M) * (TILE_K / (COLUMNS * I::N));
-    const unsigned thread = thread_index<THREADS>(), first_column = blockIdx.x % CHANNEL_BLOCKS * TILE_K;
+    constexpr int TASKS = ceil_div(PIXELS, ROWS * I::M) * (BLOCK_CHANNELS / (COLUMNS * I::N));
+    const unsigned thread = thread_index<THREADS>(), first_column = blockIdx.x % CHANNEL_BLOCKS * BLOCK_CHANNELS;
     const Unsigned first = blockIdx.x / CHANNEL_BLOCKS, stride = gridDim.x / CHANNEL_BLOCKS;
     WindowLoader window = {x, first_column / PADDED_K, thread};
-    window.fetch(Patch(first));
+    window.load_global(Patch(first));
     const Output output = {bias, addend, out};
     output.prefetch_bias<THREADS>(thread);
     stage_weights(w, first_column, thread);
 #pragma unroll 1
     for (Unsigned index = first; index < PATCHES; index += stride) {
-        window.deposit();
+        window.store_shared();
         __syncthreads();
-        if (index + stride < PATCHES) window.fetch(Patch(index + stride));
+        if (index + stride < PATCHES) window.load_global(Patch(index + stride));
 #pragma unroll 1
         for (unsigned task = thread / WARP_SIZE; task < TASKS; task += WARPS)
             run_task(Patch(index), task, first_column, output, thread);

@@ -27,6 +27,7 @@ class PatchConv(Template[Conv]):
     name = "patch_conv"
     summary = "Matrix instructions on a patch of the image in shared memory; for first layers and narrow groups"
     ops = ("conv",)
+    starts_early = True
     parameters = {
         "warps": "warps in a block",
         "tile_h": "rows of a block's patch of output pixels",
@@ -57,10 +58,10 @@ class PatchConv(Template[Conv]):
         derived = {
             "PIXEL_PITCH": layer.pixel_pitch,
             "OUT_VECTOR": layer.out_vector,
-            "WRITTEN": layer.written,
+            "STORE_FRAGMENTS": layer.written,
             "SHARED_BYTES": layer.shared_bytes,
         }
-        constants = {name.upper(): value for name, value in config.items()}
+        constants = {"BLOCK_CHANNELS" if name == "tile_k" else name.upper(): value for name, value in config.items()}
         constants |= {name: int(rule(table)[0]) for name, rule in derived.items()}
         constants |= {"PADDED_C": layer.padded_c, "READ": layer.read, "IN_VECTOR": layer.in_vector}
         block, args = ((config["warps"] * device.warp_size, 1, 1), [window.source.name, "w", *output_args(problem)])
@@ -79,7 +80,7 @@ class _Layer:
 
     @cached_property
     def instruction(self) -> Instruction:
-        return instructions.required(self.device, self.problem.dtype)
+        return instructions.required(self.device, self.window.source.dtype)
 
     @cached_property
     def read(self) -> int:
@@ -87,7 +88,7 @@ class _Layer:
 
         NVIDIA's fragments interleave two rows word by word, so anything wider would have to be moved again.
         """
-        size, channels = self.problem.dtype.size, self.window.group_c
+        size, channels = self.instruction.element_bytes, self.window.group_c
         word = max(1, 4 // size)
         if self.instruction.nvidia:
             return word
@@ -113,7 +114,7 @@ class _Layer:
     @property
     def _unit(self) -> int:
         """Channels that a thread stores to the window at a time."""
-        return gcd(self.padded_c, VECTOR_BYTES // self.problem.dtype.size)
+        return gcd(self.padded_c, VECTOR_BYTES // self.instruction.element_bytes)
 
     def out_vector(self, table: Table) -> Column:
         window = self.window
@@ -137,7 +138,7 @@ class _Layer:
         return np.array([pitches[channels] for channels in needed.tolist()], dtype=np.int64)
 
     def _bank_conflicts(self, pitch: int) -> int:
-        instruction, size = self.instruction, self.problem.dtype.size
+        instruction, size = self.instruction, self.instruction.element_bytes
         lanes, shares = 128 // (self.read * size), instruction.k // instruction.run
         addresses = set()
         for lane in range(lanes):
@@ -164,7 +165,7 @@ class _Layer:
         )
 
     def _staged_registers(self, table: Table) -> Any:
-        return self._loads(table) * ceil_div(self.in_vector * self.problem.dtype.size, 4)
+        return self._loads(table) * ceil_div(self.in_vector * self.instruction.element_bytes, 4)
 
     def _registers(self, table: Table) -> Any:
         instruction = self.instruction
@@ -181,7 +182,7 @@ class _Layer:
         return sums + fragments + offsets + 3 * self._staged_registers(table) // 2 + (36 if instruction.nvidia else 72)
 
     def shared_bytes(self, table: Table) -> Any:
-        size, instruction = self.problem.dtype.size, self.instruction
+        size, instruction = self.instruction.element_bytes, self.instruction
         window = round_up(self._window_pixels(table) * self.pixel_pitch(table) * size, VECTOR_BYTES)
         tables = table.warps * instruction.table_bytes(self.written(table), not self.window.channels_last)
         return table.tile_k * self.steps * instruction.k * size + window + tables
@@ -229,7 +230,7 @@ class _Layer:
         return table.cheapest(self.estimate_us(table), _SHORTLIST, np.zeros(len(table)))
 
     def estimate_us(self, table: Table) -> Column:
-        device, instruction, size = self.device, self.instruction, self.problem.dtype.size
+        device, instruction, size = self.device, self.instruction, self.instruction.element_bytes
         threads, patches = table.warps * device.warp_size, prod(self._counts(table))
         blocks, tasks = self.blocks(table), ceil_div(self._tasks(table), table.warps)
         rounds, sums = (ceil_div(patches, blocks), table.rows * table.columns * M * instruction.n / device.warp_size)

@@ -4,21 +4,22 @@
 // time, through a ring of PREFETCH + 1 register buffers; the weights come from the cache as they are needed.
 // Constants: PRODUCTS, BX, BY, THREAD_M, THREAD_N, UNROLL, PREFETCH, IMAGE_IS_A, RESIDENT.
 
-#include "product.hip"
-#include "spread.hip"
+#include "epilogue/sinks.hip"
+#include "tiles/thread_map.hip"
 
 // Reads a thread's rows of one operand straight into registers.
 template <class Source, class Rows> struct RegisterReader {
+    using Element = typename Source::Element;
     using Depth = typename Source::Columns;
     static constexpr bool ALONG_K = Source::ALONG_COLUMNS;
     static constexpr int VECTOR = common_divisor(Source::VECTOR, ALONG_K ? UNROLL : Rows::TILE);
     static constexpr int ROW_RUN = ALONG_K ? 1 : VECTOR, DEPTH_RUN = ALONG_K ? VECTOR : 1;
     struct Buffer { Acc at[UNROLL][Rows::COUNT]; };
 
-    const T* starts[Rows::COUNT];
+    const Element* starts[Rows::COUNT];
     bool inside[Rows::COUNT];
 
-    DEVICE RegisterReader(const T* data, Unsigned batch, Unsigned first_row, unsigned owner) {
+    DEVICE RegisterReader(const Element* data, Unsigned batch, Unsigned first_row, unsigned owner) {
         Rows::template for_each_run<ROW_RUN>([&](int i, auto run) {
             const Unsigned row = first_row + Rows::position(owner, i);
             const Place place =
@@ -50,19 +51,18 @@ template <class Source, class Rows> struct RegisterReader {
 template <class P> struct Pointwise {
     using Rows = Strip<THREAD_M, BY>;
     using Columns = Strip<THREAD_N, BX>;
-    using Part = Tile<P, Rows::TILE, Columns::TILE>;
-    using Sums = Acc[THREAD_M][THREAD_N];
-    static constexpr long long BLOCKS = Part::COUNT;
+    using Tile = WorkTile<P, Rows::TILE, Columns::TILE>;
+    using Accumulators = Acc[THREAD_M][THREAD_N];
 
-    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output) {
-        const Part tile(block);
-        const RegisterReader<typename P::A, Rows> reader_a(a, tile.batch, tile.m, threadIdx.y);
-        const RegisterReader<typename P::B, Columns> reader_b(b, tile.batch, tile.n, threadIdx.x);
-        Sums sums = {};
+    template <class Operands, class Epilogue>
+    static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
+        const RegisterReader<typename P::A, Rows> reader_a(operands.a, tile.batch, tile.m, threadIdx.y);
+        const RegisterReader<typename P::B, Columns> reader_b(operands.b, tile.batch, tile.n, threadIdx.x);
+        Accumulators sums = {};
         if constexpr (IMAGE_IS_A) stream(reader_a, reader_b, sums);
         else stream(reader_b, reader_a, sums);
 
-        const auto sink = sink_for(tile, output, nullptr);
+        const auto sink = epilogue.sink(tile);
 #pragma unroll
         for (int i = 0; i < THREAD_M; ++i) {
             Columns::template for_each_run<common_divisor(decltype(sink)::VECTOR, Columns::TILE)>([&](int j, auto run) {
@@ -73,7 +73,7 @@ template <class P> struct Pointwise {
     }
 
     template <class Image, class Filter>
-    static DEVICE void stream(const Image& image, const Filter& filter, Sums& sums) {
+    static DEVICE void stream(const Image& image, const Filter& filter, Accumulators& sums) {
         constexpr int RING = PREFETCH + 1;
         constexpr Unsigned K = P::K;
         typename Image::Buffer pixels[RING];
@@ -85,7 +85,7 @@ template <class P> struct Pointwise {
 #pragma unroll
             for (int slot = 0; slot < RING; ++slot) {
                 const Unsigned k = first + slot * UNROLL, ahead = k + PREFETCH * UNROLL;
-                if (K % (RING * UNROLL) && k >= K) break;
+                if (K % (RING * UNROLL) != 0 && k >= K) break;
                 typename Filter::Buffer weights;
                 filter.read(k, weights);
                 if (ahead < K) image.read(ahead, pixels[(slot + PREFETCH) % RING]);
@@ -95,19 +95,22 @@ template <class P> struct Pointwise {
         }
     }
 
-    template <class Left, class Right> static DEVICE void multiply(const Left& a, const Right& b, Sums& sums) {
+    template <class Left, class Right> static DEVICE void multiply(const Left& a, const Right& b, Accumulators& sums) {
 #pragma unroll
         for (int k = 0; k < UNROLL; ++k)
 #pragma unroll
             for (int i = 0; i < THREAD_M; ++i)
 #pragma unroll
                 for (int j = 0; j < THREAD_N; ++j) sums[i][j] += a.at[k][i] * b.at[k][j];
-        settle(sums);
-        end_phase();
+        pin_accumulators(sums);
+        schedule_barrier();
     }
 };
 
-KERNEL(BX * BY, RESIDENT) pointwise(const T* a, const T* b, const T* bias, const T* addend, T* out) {
+KERNEL(BX * BY, RESIDENT)
+pointwise(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
+          ElementOut* out) {
     await_earlier_launches();
-    run_job<Pointwise>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out});
+    BlockPerTile<Pointwise>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+                                 LinearEpilogue{{bias, addend, out}, nullptr});
 }

@@ -22,6 +22,7 @@ class Pointwise(Template[Conv]):
     name = "pointwise"
     summary = "1x1 convolution that streams channels through registers, with no shared memory"
     ops = ("conv",)
+    starts_early = True
     parameters = {
         "bx": "threads along the result's contiguous axis",
         "by": "threads along its other axis",
@@ -55,11 +56,12 @@ class Pointwise(Template[Conv]):
         rows, columns = _thread_tile(problem, table)
         constants = {name.upper(): config[name] for name in ("bx", "by", "unroll", "prefetch")}
         constants |= {"THREAD_M": int(rows[0]), "THREAD_N": int(columns[0])}
+        constants["IMAGE_IS_A"] = problem.layout == "nhwc"
         constants["RESIDENT"] = int(_resident(problem, device, product, table)[0])
         args: list[str | BufferArg] = [product.a.buffer, product.b.buffer, *output_args(problem)]
         blocks = int(_blocks(problem, product, table)[0])
         return Build(
-            {**constants, "IMAGE_IS_A": problem.layout == "nhwc", "PRODUCTS": instance("List", product.alias())},
+            {**constants, **product.elements, "PRODUCTS": instance("List", product.alias())},
             [launch(device, self.name, blocks, (config["bx"], config["by"], 1), args)],
             reach=product.reach,
         )

@@ -5,23 +5,23 @@
 // side. A block takes TILE_N of their rows, and its WARPS warps take turns along the depth, UNROLL reads at a time.
 // Constants: Instruction, WARPS, TILE_N, UNROLL, PRODUCTS, RESIDENT.
 
-#include "fragments.hip"
-#include "product.hip"
+#include "epilogue/fragments.hip"
+#include "epilogue/sinks.hip"
 
 using I = Instruction;
 constexpr int THREADS = WARP_SIZE * WARPS;
-constexpr int READ = larger(WIDEST<T>, I::RUN), STEP = READ * I::SHARES, TILE_K = WARPS * UNROLL * STEP;
+constexpr int READ = larger(WIDEST<I::In>, I::RUN), STEP = READ * I::SHARES, TILE_K = WARPS * UNROLL * STEP;
 
 // A lane's part of COUNT fragments of one operand, which have LANE_ROWS rows in each lane.
 template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
     using Fragment = Vector<I::Word, LANE_ROWS * I::WORDS>;
     static constexpr int HEIGHT = LANE_ROWS * I::N;
 
-    const T* starts[COUNT][LANE_ROWS];
+    const I::In* starts[COUNT][LANE_ROWS];
     bool inside[COUNT][LANE_ROWS];
     Vector<I::Word, READ / I::PACK> words[UNROLL][COUNT][LANE_ROWS];
 
-    DEVICE Stream(const T* data, Unsigned batch, Unsigned first_row, unsigned lane) {
+    DEVICE Stream(const I::In* data, Unsigned batch, Unsigned first_row, unsigned lane) {
 #pragma unroll
         for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
             const int f = i / LANE_ROWS, r = i % LANE_ROWS;
@@ -50,17 +50,17 @@ template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
 
 template <class P> struct Skinny {
     static constexpr int ROWS = TILE_N / I::M, COLUMNS = ceil_div(P::M, I::N), TILE_M = COLUMNS * I::N;
-    using Part = Tile<P, TILE_M, TILE_N>;
+    using Tile = WorkTile<P, TILE_M, TILE_N>;
     using Table = FragmentTable<I, COLUMNS, true>;
-    using Sums = I::D[ROWS][COLUMNS];
-    static constexpr long long BLOCKS = Part::COUNT, DEPTH_TILES = ceil_div(P::K, TILE_K);
+    using Accumulators = I::D[ROWS][COLUMNS];
+    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K);
     static constexpr long long TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
 
-    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output, Acc* partials) {
-        const Part tile(block);
+    template <class Operands, class Epilogue>
+    static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
         const unsigned thread = thread_index<THREADS>(), warp = thread / WARP_SIZE, lane = thread % WARP_SIZE;
-        Stream<typename P::B, ROWS, I::A_ROWS, true> weights(b, tile.batch, tile.n, lane);
-        Stream<typename P::A, COLUMNS, 1, false> tokens(a, tile.batch, 0, lane);
+        Stream<typename P::B, ROWS, I::A_ROWS, true> weights(operands.b, tile.batch, tile.n, lane);
+        Stream<typename P::A, COLUMNS, 1, false> tokens(operands.a, tile.batch, 0, lane);
         const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
         const Unsigned end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
         const auto read = [&](Unsigned index, int slot) {
@@ -69,7 +69,7 @@ template <class P> struct Skinny {
             tokens.read(slot, k);
         };
 
-        Sums sums = {};
+        Accumulators sums = {};
         const auto multiply = [&](int slot) {
 #pragma unroll
             for (int n = 0; n < READ / I::RUN; ++n)
@@ -83,7 +83,7 @@ template <class P> struct Skinny {
         for (Unsigned index = first; index < end; ++index) {
 #pragma unroll
             for (int slot = 0; slot < UNROLL; ++slot) read(index, slot);
-            end_phase();
+            schedule_barrier();
 #pragma unroll
             for (int slot = 0; slot < UNROLL; ++slot) multiply(slot);
         }
@@ -91,10 +91,10 @@ template <class P> struct Skinny {
         for (int i = 0; i < ROWS; ++i)
             Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
         __syncthreads();
-        add_warps(tile, thread, sink_for(tile, output, partials));
+        add_warps(tile, thread, epilogue.sink(tile));
     }
 
-    template <class Sink> static DEVICE void add_warps(const Part& tile, unsigned thread, const Sink& sink) {
+    template <class Sink> static DEVICE void add_warps(const Tile& tile, unsigned thread, const Sink& sink) {
         constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>), PER_ROW = TILE_N / VECTOR;
 #pragma unroll 1
         for (unsigned index = thread; index < P::M * PER_ROW; index += THREADS) {
@@ -108,7 +108,10 @@ template <class P> struct Skinny {
     }
 };
 
-KERNEL(THREADS, RESIDENT) skinny_gemm(const T* a, const T* b, const T* bias, const T* addend, T* out, Acc* partials) {
+KERNEL(THREADS, RESIDENT)
+skinny_gemm(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
+            ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    run_job<Skinny>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out}, partials);
+    BlockPerTile<Skinny>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+                              LinearEpilogue{{bias, addend, out}, partials});
 }

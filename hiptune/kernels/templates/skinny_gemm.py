@@ -24,13 +24,14 @@ class SkinnyGemm(Template[Gemm]):
     name = "skinny_gemm"
     summary = "Up to 64 rows times a Linear layer's weights, which stream once into matrix instructions"
     ops = ("gemm",)
+    starts_early = True
     parameters = {
         "warps": "warps of a block, which share the depth",
         "tile_n": "rows of the weights that a block takes",
         "unroll": "reads of each row that a lane has in flight",
         "split_k": "blocks that share one tile's reduction",
     }
-    optional_includes = ("split_k.hip",)
+    optional_includes = ("passes/split_k.hip",)
 
     def serves(self, problem: Gemm, device: DeviceInfo) -> bool:
         instruction = instructions.instruction(device, problem.dtype)
@@ -58,7 +59,7 @@ class _Stream(Tiling):
 
     @cached_property
     def _instruction(self) -> Instruction:
-        return instructions.required(self.device, self.problem.dtype)
+        return instructions.required(self.device, self._dtype)
 
     def _with_tiles(self, table: Table) -> Table:
         table = table.vary(tile_m=[round_up(self.products[0].m, self._instruction.n)])
@@ -96,7 +97,7 @@ class _Stream(Tiling):
         return cost.resident_blocks(self.device, self._blocks(table), *sizes)
 
     def estimate_us(self, table: Table) -> Column:
-        device, product, size = self.device, self.products[0], self.problem.dtype.size
+        device, product, size = self.device, self.products[0], self._dtype.size
         blocks, rounds = self._blocks(table), self._tiles_per_split(table)
         # A block waits out the memory's latency once a round, so speed is a matter of bytes in flight.
         waves = ceil_div(blocks, self._resident(table) * device.compute_units)

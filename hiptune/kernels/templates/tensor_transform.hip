@@ -5,9 +5,9 @@
 // fit in shared memory, one launch reads them, makes all three passes and writes them. Otherwise a first launch
 // does the two passes that stay inside a K x K plane, and a second does the last from the workspace.
 // Constants: K, BATCH, BX, BY, PLANES (per block), ROW_PITCH, PLANE_PITCH, FIBERS, UNROLL, MATRIX, FUSED, RESIDENT,
-// Instruction.
+// Instruction. All three operands have the type ElementOut.
 
-#include "matrix.hip"
+#include "arch/matrix.hip"
 
 constexpr int THREADS = BX * BY;
 enum Along { ACROSS_PLANES, DOWN_COLUMNS, ALONG_ROWS };
@@ -30,7 +30,7 @@ struct FmaEngine {
     const Acc* matrix;
     unsigned thread;
 
-    DEVICE FmaEngine(const T* c, Acc* shared) : matrix(shared), thread(thread_index<BX, BY>()) {
+    DEVICE FmaEngine(const ElementOut* c, Acc* shared) : matrix(shared), thread(thread_index<BX, BY>()) {
         for (unsigned i = thread; i < SHARED; i += THREADS)
             shared[i] = widen(load<1>(c + i / PITCH * K + i % PITCH, i % PITCH < K).at[0]);
         __syncthreads();
@@ -53,7 +53,7 @@ struct FmaEngine {
 #pragma unroll
                     for (int p = 0; p < K; ++p) sums[f][p] += value * weights[p];
                 }
-                settle(sums);
+                pin_accumulators(sums);
             }
 #pragma unroll
             for (int f = 0; f < FIBERS; ++f) {
@@ -71,7 +71,7 @@ template <class I> struct MatrixEngine {
     typename I::B matrix[DEPTH][WIDTH];
     unsigned lane, warp;
 
-    DEVICE MatrixEngine(const T* c, Acc*)
+    DEVICE MatrixEngine(const ElementOut* c, Acc*)
         : lane(thread_index<BX, BY>() % I::LANES), warp(thread_index<BX, BY>() / I::LANES) {
 #pragma unroll
         for (int tile = 0; tile < DEPTH * WIDTH; ++tile) {
@@ -139,40 +139,40 @@ template <int STEP, class Body> DEVICE void for_each_stack(Body&& body) {
         body(Index(plane) * (K * K), unsigned(ALL % STEP ? smaller(Unsigned(STEP), ALL - plane) : STEP) * K);
 }
 
-KERNEL(THREADS, RESIDENT) tensor_transform(const T* t, const T* c, T* out) {
+KERNEL(THREADS, RESIDENT) tensor_transform(const ElementOut* t, const ElementOut* c, ElementOut* out) {
     await_earlier_launches();
     if constexpr (!FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     Acc* const stack = shared_memory<Acc>() + Engine::SHARED;
     for_each_stack<PLANES>([&](Index offset, unsigned count) {
-        engine.pass(count, Fibers<DOWN_COLUMNS, const T>{t + offset}, OnChip<DOWN_COLUMNS>{stack});
+        engine.pass(count, Fibers<DOWN_COLUMNS, const ElementOut>{t + offset}, OnChip<DOWN_COLUMNS>{stack});
         __syncthreads();
         engine.pass(count, OnChip<ALONG_ROWS>{stack}, OnChip<ALONG_ROWS>{stack});
         __syncthreads();
-        engine.pass(count, OnChip<ACROSS_PLANES>{stack}, Fibers<ACROSS_PLANES, T>{out + offset});
+        engine.pass(count, OnChip<ACROSS_PLANES>{stack}, Fibers<ACROSS_PLANES, ElementOut>{out + offset});
         __syncthreads();
     });
 }
 
-KERNEL(THREADS, RESIDENT) transform_planes(const T* t, const T* c, Acc* workspace) {
+KERNEL(THREADS, RESIDENT) transform_planes(const ElementOut* t, const ElementOut* c, Acc* workspace) {
     await_earlier_launches();
     if constexpr (FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     Acc* const stack = shared_memory<Acc>() + Engine::SHARED;
     for_each_stack<PLANES>([&](Index offset, unsigned count) {
-        engine.pass(count, Fibers<ALONG_ROWS, const T>{t + offset}, OnChip<ALONG_ROWS>{stack});
+        engine.pass(count, Fibers<ALONG_ROWS, const ElementOut>{t + offset}, OnChip<ALONG_ROWS>{stack});
         __syncthreads();
         engine.pass(count, OnChip<DOWN_COLUMNS>{stack}, Fibers<DOWN_COLUMNS, Acc>{workspace + offset});
         __syncthreads();
     });
 }
 
-KERNEL(THREADS, RESIDENT) transform_across(const Acc* workspace, const T* c, T* out) {
+KERNEL(THREADS, RESIDENT) transform_across(const Acc* workspace, const ElementOut* c, ElementOut* out) {
     await_earlier_launches();
     if constexpr (FUSED) return;
     const Engine engine(c, shared_memory<Acc>());
     for_each_stack<K>([&](Index offset, unsigned count) {
         engine.pass(count, Fibers<ACROSS_PLANES, const Acc>{workspace + offset},
-                    Fibers<ACROSS_PLANES, T>{out + offset});
+                    Fibers<ACROSS_PLANES, ElementOut>{out + offset});
     });
 }

@@ -24,6 +24,7 @@ class TensorTransform(Template[Transform]):
     name = "tensor_transform"
     summary = "Three chained products with one small matrix, fused on chip where a tensor fits"
     ops = ("transform",)
+    starts_early = True
     parameters = {
         "bx": "threads in a warp",
         "by": "warps in a block",

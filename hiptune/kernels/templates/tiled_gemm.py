@@ -15,6 +15,8 @@ class TiledGemm(Template[Gemm]):
     name = "tiled_gemm"
     summary = "Register-tiled GEMM on plain multiply-adds, with split-K"
     ops = ("gemm",)
+    starts_early = True
+    file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS
     optional_includes = INCLUDES
 

@@ -1,8 +1,11 @@
 // GEMM and every convolution pass on warp-level matrix instructions.
 
-#include "mma_loop.hip"
+#include "loops/mma_loop.hip"
 
-KERNEL(THREADS, RESIDENT) warp_mma(const T* a, const T* b, const T* bias, const T* addend, T* out, Acc* partials) {
+KERNEL(THREADS, RESIDENT)
+warp_mma(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
+         ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    run_job<MmaLoop>(PRODUCTS{}, block_index(), a, b, Output{bias, addend, out}, partials);
+    BlockPerTile<MmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+                               LinearEpilogue{{bias, addend, out}, partials});
 }

@@ -13,13 +13,13 @@ from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.sliding import Sliding, slides
 from hiptune.kernels.planning.views import Digit, View, make_view
 from hiptune.kernels.space import Space, Table
-from hiptune.kernels.template import Build, Method, Template
+from hiptune.kernels.template import Build, Common, Method, Template
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Config
 
-_TRANSFORMS = "winograd_transforms.hip"
+_TRANSFORMS = "passes/winograd_transforms.hip"
 _THREADS = 128
 _SIZE = 4
 _FEWEST_CHANNELS = 8  # with fewer, the transforms cost more than they save
@@ -29,6 +29,8 @@ class Winograd(Template[Conv]):
     name = "winograd"
     summary = "Winograd F(2x2, 3x3) or F(4x4, 3x3) in fp32, around a batched GEMM"
     ops = ("conv",)
+    starts_early = True
+    file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS | {"patch": "side of the square of outputs that one transform yields"}
     optional_includes = (*INCLUDES, _TRANSFORMS)
 
@@ -71,7 +73,9 @@ class Winograd(Template[Conv]):
         builder.launches.append(
             launch(device, "winograd_finish", blocks, block, [planes.results, *output_args(problem)])
         )
-        return replace(builder.finish(), common={_TRANSFORMS: constants})
+        return replace(
+            builder.finish(), common=Common(_TRANSFORMS, ("winograd_transform", "winograd_finish"), constants)
+        )
 
 
 class _Planes:
@@ -84,7 +88,7 @@ class _Planes:
         self.filters = workspace.reserve(matrices * c * k * _SIZE)
         self.windows = workspace.reserve(matrices * c * self.pitch * _SIZE)
         self.results = workspace.reserve(matrices * k * self.pitch * _SIZE)
-        filters = make_view(self.filters, _SIZE, ([Digit(matrices, c * k)], [Digit(k, 1)], [Digit(c, k)]))
+        filters = make_view(self.filters, DType.FP32, ([Digit(matrices, c * k)], [Digit(k, 1)], [Digit(c, k)]))
         windows = self._view(self.windows, c, patches_first=True)
         results = self._view(self.results, k, patches_first=window.channels_last)
         self.product = (
@@ -96,7 +100,7 @@ class _Planes:
         patch_stride, channel_stride = (groups * channels, 1) if self._window.channels_last else (1, self.pitch)
         batch = [Digit(self._count, groups * channels * self.pitch), Digit(groups, channels * channel_stride)]
         patches, inside = [Digit(self.pitch, patch_stride)], [Digit(channels, channel_stride)]
-        return make_view(buffer, _SIZE, (batch, patches, inside) if patches_first else (batch, inside, patches))
+        return make_view(buffer, DType.FP32, (batch, patches, inside) if patches_first else (batch, inside, patches))
 
 
 TEMPLATE = Winograd()

@@ -4,18 +4,9 @@ import { chart, logAxis, themed, WINNER } from "./charts.js";
 import { card, h, note } from "./dom.js";
 import { bandwidth, count, figure, flops } from "./format.js";
 
-// Multiply-adds a clock of one unit's matrix cores, as vendors publish them: dense, and for halves summed in fp32.
-// The planner's figures will not do: they are what kernels reach, and good kernels pass them.
-const MATRIX_FMA = {
-  sm_80: { fp16: 1024, bf16: 1024, tf32: 512, fp64: 64 },
-  sm_90: { fp16: 2048, bf16: 2048, tf32: 1024, fp64: 128 },
-  gfx90a: { fp16: 512, bf16: 512, tf32: 128, fp32: 128, fp64: 128 },
-  gfx942: { fp16: 1024, bf16: 1024, tf32: 512, fp32: 128, fp64: 128 },
-};
-
 /** The arithmetic ceiling. Unless it is `known` for this dtype, it is fp32's, and only a landmark. */
 function arithmetic(device, dtype) {
-  const matrix = MATRIX_FMA[device.arch]?.[dtype];
+  const matrix = device.matrix_fma_per_clock[dtype];
   const fma = matrix ?? device.fma_per_clock;
   return {
     name: matrix ? `${dtype} matrix` : "fp32",

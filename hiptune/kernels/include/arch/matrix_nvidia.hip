@@ -11,6 +11,7 @@ template <class In, class A, class B, class D> DEVICE void mma_sync(const A& a, 
     if constexpr (SAME<In, Half>) MMA_SYNC("m16n8k16", "f16");
     else if constexpr (SAME<In, BFloat16>) MMA_SYNC("m16n8k16", "bf16");
     else if constexpr (SAME<In, float>) MMA_SYNC("m16n8k8", "tf32");
+    else if constexpr (!SAME<In, double>) static_assert(UNKNOWN<In>, "mma.sync does not take this type");
     else if constexpr (__CUDA_ARCH__ >= 900) {
         asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
             : "+d"(d.at[0]), "+d"(d.at[1]), "+d"(d.at[2]), "+d"(d.at[3])
@@ -58,7 +59,7 @@ template <int COUNT, bool TRANSPOSED> DEVICE Vector<unsigned, COUNT> load_matric
             __builtin_memcpy(&bits, TRANSPOSED ? lines[8 * m + e] + lane / 4 : lines[8 * m + lane / 4] + e, 2);
             return bits;
         };
-        words.at[m] = element(lane % 4 * 2) | element(lane % 4 * 2 + 1) << 16;
+        words.at[m] = element(lane % 4 * 2) | (element(lane % 4 * 2 + 1) << 16);
     }
 #elif HIPTUNE_NVIDIA
     const unsigned address = __cvta_generic_to_shared(line);

@@ -1,7 +1,7 @@
 // Copies a tile from one view to another, with zeros for padding and for whatever lies past the source's end.
 
-#include "spread.hip"
-#include "view.hip"
+#include "tiles/thread_map.hip"
+#include "tiles/view.hip"
 
 template <class From_, class To_> struct Copy {
     using From = From_;
@@ -10,21 +10,21 @@ template <class From_, class To_> struct Copy {
 
 // One side of a copy: a block's walk over its tile of a view.
 template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES = 0> struct TileWalk {
-    using Share = Spread<ROWS, COLUMNS, THREADS, Side::ALONG_COLUMNS, VECTOR, LANES>;
+    using Map = ThreadMap<ROWS, COLUMNS, THREADS, Side::ALONG_COLUMNS, VECTOR, LANES>;
 
     // Calls visit(i, j, row, column, offset, valid) for each vector of this thread's share.
     template <class Visit>
     static DEVICE void each(unsigned thread, Unsigned batch, Unsigned first_row, Unsigned first_column, Visit&& visit) {
-        const Share share(thread);
+        const Map map(thread);
 #pragma unroll
-        for (int i = 0; i < Share::ROW_PASSES; ++i) {
+        for (int i = 0; i < Map::ROW_PASSES; ++i) {
 #pragma unroll
-            for (int j = 0; j < Share::COLUMN_PASSES; ++j) {
-                const Unsigned row = first_row + share.row(i), column = first_column + share.column(j);
+            for (int j = 0; j < Map::COLUMN_PASSES; ++j) {
+                const Unsigned row = first_row + map.row(i), column = first_column + map.column(j);
                 const Place place = Side::matrix(batch) + Side::Rows::at(row) + Side::Columns::at(column);
                 const bool inside = (row < Unsigned(Side::Rows::EXTENT)) & (column < Unsigned(Side::Columns::EXTENT));
-                if (share.has(i, j))
-                    visit(i, j, share.row(i), share.column(j), place.offset, inside & Side::holds(place));
+                if (map.has(i, j))
+                    visit(i, j, map.row(i), map.column(j), place.offset, inside & Side::holds(place));
             }
         }
     }
@@ -34,6 +34,7 @@ template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES 
 template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0> struct TileCopy {
     using From = typename C::From;
     using To = typename C::To;
+    using Element = typename To::Element;
     static constexpr Unsigned ROW_TILES = ceil_div(To::Rows::EXTENT, ROWS);
     static constexpr Unsigned COLUMN_TILES = ceil_div(To::Columns::EXTENT, COLUMNS);
     static constexpr long long BLOCKS = To::Batch::EXTENT * ROW_TILES * COLUMN_TILES;
@@ -42,18 +43,19 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
         return common_divisor(smaller(Side::VECTOR, WIDTH), Side::ALONG_COLUMNS ? COLUMNS : ROWS);
     }
 
-    static DEVICE void run(Unsigned block, unsigned thread, const T* from, T* to) {
+    static DEVICE void run(Unsigned block, unsigned thread, const Element* from, Element* to) {
         const Unsigned batch = block / (ROW_TILES * COLUMN_TILES);
         const Unsigned row = block / COLUMN_TILES % ROW_TILES * ROWS, column = block % COLUMN_TILES * COLUMNS;
         if constexpr (From::ALONG_COLUMNS == To::ALONG_COLUMNS) straight(thread, batch, row, column, from, to);
         else transposed(thread, batch, row, column, from, to);
     }
 
-    static DEVICE void straight(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const T* from, T* to) {
+    static DEVICE void straight(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const Element* from,
+                                Element* to) {
         constexpr int VECTOR = smaller(vector<From>(), vector<To>());
         using Reader = TileWalk<From, ROWS, COLUMNS, THREADS, VECTOR, LANES>;
         using Writer = TileWalk<To, ROWS, COLUMNS, THREADS, VECTOR, LANES>;
-        Vector<T, VECTOR> values[Reader::Share::ROW_PASSES][Reader::Share::COLUMN_PASSES];
+        Vector<Element, VECTOR> values[Reader::Map::ROW_PASSES][Reader::Map::COLUMN_PASSES];
         Reader::each(thread, batch, row, column, [&](int i, int j, unsigned, unsigned, Index offset, bool valid) {
             values[i][j] = load<VECTOR, true>(from + offset, valid);
         });
@@ -63,13 +65,13 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
     }
 
     // Turns the tile in shared memory, where an odd pitch keeps both directions off each other's banks.
-    static DEVICE void transposed(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const T* from,
-                                  T* to) {
+    static DEVICE void transposed(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const Element* from,
+                                  Element* to) {
         constexpr int PITCH = COLUMNS | 1, IN = vector<From>(), OUT = vector<To>();
-        T* const table = shared_memory<T>();
+        Element* const table = shared_memory<Element>();
         TileWalk<From, ROWS, COLUMNS, THREADS, IN>::each(
             thread, batch, row, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
-                const Vector<T, IN> values = load<IN, true>(from + offset, valid);
+                const Vector<Element, IN> values = load<IN, true>(from + offset, valid);
 #pragma unroll
                 for (int e = 0; e < IN; ++e)
                     table[r * PITCH + c + e * (From::ALONG_COLUMNS ? 1 : PITCH)] = values.at[e];
@@ -77,7 +79,7 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
         __syncthreads();
         TileWalk<To, ROWS, COLUMNS, THREADS, OUT, LANES>::each(
             thread, batch, row, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
-                Vector<T, OUT> values;
+                Vector<Element, OUT> values;
 #pragma unroll
                 for (int e = 0; e < OUT; ++e) values.at[e] = table[r * PITCH + c + e * (To::ALONG_COLUMNS ? 1 : PITCH)];
                 if (valid) store(to + offset, values);

@@ -1,6 +1,6 @@
 // Hopper's copy engine, which moves boxes of a tensor between global and shared memory.
 
-#include "hopper.hip"
+#include "arch/hopper.hip"
 
 struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 

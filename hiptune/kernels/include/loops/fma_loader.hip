@@ -2,17 +2,19 @@
 // In shared memory a tile lies as [k][row] and holds Acc, so a thread reads its values for one k as vectors.
 // Constants: TILE_K, FETCH.
 
-#include "tile_reader.hip"
+#include "loops/tile_reader.hip"
 
 enum Fetch { PLAIN, READ_ONLY, ASYNC };
 
-template <class Source, int ROWS, int THREADS> struct TileLoader {
+template <class Source, int ROWS, int THREADS> struct FmaLoader {
+    using Element = typename Source::Element;
     using Reader = TileReader<Source, ROWS, THREADS, WIDEST<Acc>>;
-    using Share = typename Reader::Share;
+    using Stored = Acc;
+    using Map = typename Reader::Map;
     static constexpr bool ALONG_K = Reader::ALONG_K;
     static constexpr int VECTOR = Reader::VECTOR;
     // An asynchronous copy can neither transpose a vector nor widen it. Such tiles pass through registers.
-    static constexpr bool DIRECT = FETCH == ASYNC && sizeof(T) == sizeof(Acc) && (!ALONG_K || VECTOR == 1);
+    static constexpr bool DIRECT = FETCH == ASYNC && sizeof(Element) == sizeof(Acc) && (!ALONG_K || VECTOR == 1);
 
     // Threads that run along k store to different lines at once. Each group of lines therefore starts an odd
     // multiple of SKEW values after the last, which spreads those stores across the banks.
@@ -24,25 +26,26 @@ template <class Source, int ROWS, int THREADS> struct TileLoader {
     static DEVICE unsigned line(unsigned k) { return k / GROUP * GROUP_PITCH + k % GROUP * PITCH; }
 
     Reader reader;
-    Vector<T, VECTOR> staged[Share::ROW_PASSES][Share::COLUMN_PASSES];
+    Vector<Element, VECTOR> staged[Map::ROW_PASSES][Map::COLUMN_PASSES];
 
-    DEVICE TileLoader(const T* data, Unsigned batch, Unsigned first_row, unsigned thread)
+    DEVICE FmaLoader(const Element* data, Unsigned batch, Unsigned first_row, unsigned thread)
         : reader(data, batch, first_row, thread) {}
 
-    DEVICE void fetch(Unsigned first_k, Acc* tile) {
-        reader.each(first_k, [&](int i, int j, const T* from, bool valid) {
-            if constexpr (!DIRECT) staged[i][j] = load<VECTOR, FETCH != PLAIN>(from, valid & reader.share.has(i, j));
-            else if (reader.share.has(i, j)) copy_async<sizeof(T) * VECTOR>(slot(tile, i, j), from, valid);
+    DEVICE void load_global(Unsigned first_k, Acc* tile) {
+        reader.each(first_k, [&](int i, int j, const Element* from, bool valid) {
+            const bool mine = reader.map.has(i, j);
+            if constexpr (!DIRECT) staged[i][j] = load<VECTOR, FETCH != PLAIN>(from, valid & mine);
+            else if (mine) copy_async<sizeof(Element) * VECTOR>(slot(tile, i, j), from, valid);
         });
     }
 
-    DEVICE void deposit(Acc* tile) const {
+    DEVICE void store_shared(Acc* tile) const {
         if constexpr (!DIRECT) {
 #pragma unroll
-            for (int j = 0; j < Share::COLUMN_PASSES; ++j) {
+            for (int j = 0; j < Map::COLUMN_PASSES; ++j) {
 #pragma unroll
-                for (int i = 0; i < Share::ROW_PASSES; ++i) {
-                    if (!reader.share.has(i, j)) continue;
+                for (int i = 0; i < Map::ROW_PASSES; ++i) {
+                    if (!reader.map.has(i, j)) continue;
                     const Vector<Acc, VECTOR> values = widen(staged[i][j]);
                     if constexpr (ALONG_K) {
 #pragma unroll
@@ -56,7 +59,7 @@ template <class Source, int ROWS, int THREADS> struct TileLoader {
     }
 
     DEVICE Acc* slot(Acc* tile, int i, int j) const {
-        const int step = line(Share(0).column(j)) + Share(0).row(i);
-        return tile + (line(reader.share.column(0)) + reader.share.row(0)) + step;
+        const int step = line(Map(0).column(j)) + Map(0).row(i);
+        return tile + (line(reader.map.column(0)) + reader.map.row(0)) + step;
     }
 };

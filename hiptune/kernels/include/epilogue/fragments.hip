@@ -1,7 +1,7 @@
 // Takes sums out of a matrix instruction's layout, in which a lane holds few neighbours.
 
-#include "matrix.hip"
-#include "spread.hip"
+#include "arch/matrix.hip"
+#include "tiles/thread_map.hip"
 
 // A row of COUNT fragments in shared memory, as [row][column] or the other way round.
 template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
@@ -27,39 +27,39 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
     static DEVICE void write(const Sink& sink, Unsigned line, Unsigned place, const typename I::D* sums, Acc* table,
                              unsigned lane) {
         constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>);
-        using Share = Spread<HEIGHT, WIDTH, I::LANES, true, VECTOR>;
-        constexpr int ACROSS = Share::COLUMN_PASSES, BATCH = smaller(Share::ROW_PASSES, 8);
-        const Share share(lane);
+        using Map = ThreadMap<HEIGHT, WIDTH, I::LANES, true, VECTOR>;
+        constexpr int ACROSS = Map::COLUMN_PASSES, BATCH = smaller(Map::ROW_PASSES, 8);
+        const Map map(lane);
         sync_warp();
         fill(table, sums, lane);
         sync_warp();
 #pragma unroll 1
-        for (int first = 0; first < Share::ROW_PASSES; first += BATCH) {
+        for (int first = 0; first < Map::ROW_PASSES; first += BATCH) {
             const auto each = [&](auto&& visit) {
 #pragma unroll
                 for (int slot = 0; slot < BATCH * ACROSS; ++slot) {
                     const int i = first + slot / ACROSS, j = slot % ACROSS;
-                    const bool mine = (Share::ROW_PASSES % BATCH == 0 || i < Share::ROW_PASSES) & share.has(i, j);
-                    visit(slot, share.row(i), share.column(j), mine);
+                    const bool mine = (Map::ROW_PASSES % BATCH == 0 || i < Map::ROW_PASSES) & map.has(i, j);
+                    visit(slot, map.row(i), map.column(j), mine);
                 }
             };
-            decltype(sink.template extras<VECTOR>(0, 0, true)) extras[BATCH * ACROSS];
+            decltype(sink.template inputs<VECTOR>(0, 0, true)) inputs[BATCH * ACROSS];
             each([&](int slot, unsigned row, unsigned column, bool mine) {
-                extras[slot] = sink.template extras<VECTOR>(line + row, place + column, mine);
+                inputs[slot] = sink.template inputs<VECTOR>(line + row, place + column, mine);
             });
             each([&](int slot, unsigned row, unsigned column, bool mine) {
                 const Acc* const cell = table + row * PITCH + column;
-                if (mine) sink.put(line + row, place + column, load<VECTOR>(cell), extras[slot]);
+                if (mine) sink.put(line + row, place + column, load<VECTOR>(cell), inputs[slot]);
             });
         }
     }
 };
 
-// Sends a row of COUNT fragments to a sink, WRITTEN at a time. (m, n) is its first element.
-template <class I, int WRITTEN, int COUNT, class Sink>
+// Sends a row of COUNT fragments to a sink, STORE_FRAGMENTS at a time. (m, n) is its first element.
+template <class I, int STORE_FRAGMENTS, int COUNT, class Sink>
 DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const typename I::D (&sums)[COUNT], Acc* table,
                             unsigned lane) {
 #pragma unroll
-    for (int f = 0; f < COUNT; f += WRITTEN)
-        FragmentTable<I, WRITTEN>::write(sink, m, n + f * I::N, sums + f, table, lane);
+    for (int f = 0; f < COUNT; f += STORE_FRAGMENTS)
+        FragmentTable<I, STORE_FRAGMENTS>::write(sink, m, n + f * I::N, sums + f, table, lane);
 }

@@ -67,12 +67,12 @@ DEVICE float to_tf32(float value) {
     return bit_cast<float>(bits);
 }
 
-#include "matrix_nvidia.hip"
-#include "matrix_amd.hip"
+#include "arch/matrix_nvidia.hip"
+#include "arch/matrix_amd.hip"
 
 // COUNT words that lie side by side, in the widest loads there are.
 template <class I, int COUNT, bool ONCE = false>
-DEVICE Vector<typename I::Word, COUNT> load_words(const T* from, bool valid = true) {
+DEVICE Vector<typename I::Word, COUNT> load_words(const typename I::In* from, bool valid = true) {
     using Word = typename I::Word;
     constexpr int STEP = smaller(COUNT, WIDEST<Word>);
     Vector<Word, COUNT> words;

@@ -1,5 +1,11 @@
-// The launches before and after Winograd's product. The interpolation points are 0, 1, -1, infinity and, for PATCH 4,
-// also 2 and -2 (Lavin and Gray, 2015).
+// Winograd convolution F(PATCH x PATCH, 3 x 3) has three launches, of which the first and the last are here.
+//
+// 1. Transform each filter and each SIDE x SIDE window of the image, where SIDE = PATCH + 2.
+// 2. For each of the SIDE^2 positions, multiply filters by windows over the channels: the FMA loop.
+// 3. Transform the products back into PATCH x PATCH outputs, and run the epilogue.
+//
+// That takes 2.25 (PATCH 2) or 4 (PATCH 4) times fewer multiplications than the direct method. The interpolation
+// points are 0, 1, -1, infinity and, for PATCH 4, also 2 and -2 (Lavin and Gray, 2015).
 // Constants: the sliding window of planning/sliding.py, PATCH, PATCH_PITCH, TRANSFORM_THREADS, OUT_VECTOR.
 
 #include "epilogue.hip"
@@ -80,7 +86,7 @@ template <class Transform, class Read, class Write> DEVICE void transform_square
 }
 
 // Transforms a square into its place in each of the SIDE^2 planes, which are PLANE elements apart.
-template <class Transform, long long PLANE, class Read> DEVICE void transform_to_planes(Read&& read, T* place) {
+template <class Transform, long long PLANE, class Read> DEVICE void transform_to_planes(Read&& read, Acc* place) {
     transform_square<Transform>(read, [&](int i, const Acc (&values)[6]) {
 #pragma unroll
         for (int j = 0; j < SIDE; ++j) place[(i * SIDE + j) * PLANE] = values[j];
@@ -102,12 +108,12 @@ template <Unsigned CHANNELS> struct Site {
 };
 
 // The filters' planes lie as [group][c][k]. Their blocks come first in the grid.
-KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windows, T* filters) {
+KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const ElementX* x, const ElementW* w, Acc* windows, Acc* filters) {
     await_earlier_launches();
     constexpr Unsigned FILTER_THREADS = round_up(FILTERS, TRANSFORM_THREADS);
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;
     if (index < FILTERS) {
-        const T* const filter =
+        const ElementW* const filter =
             w + (W_ORIGIN + Index(index / (GROUP_C * GROUP_K)) * W_STRIDE_G +
                  Index(index / GROUP_K % GROUP_C) * W_STRIDE_C + Index(index % GROUP_K) * W_STRIDE_K);
         const auto read = [&](int i, int j) { return load<1, true>(filter + i * W_STRIDE_H + j * W_STRIDE_W).at[0]; };
@@ -115,8 +121,8 @@ KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windo
     } else if (index >= FILTER_THREADS && index - FILTER_THREADS < Unsigned(Site<IN_CHANNELS>::PLANE)) {
         const Site<IN_CHANNELS> site(index - FILTER_THREADS);
         const int top = site.h() - PAD_H, left = site.w() - PAD_W;
-        const T* const corner = x + (site.image() * X_STRIDE_N + Index(site.channel) * X_STRIDE_C +
-                                     top * Index(X_STRIDE_H) + left * Index(X_STRIDE_W));
+        const ElementX* const corner = x + (site.image() * X_STRIDE_N + Index(site.channel) * X_STRIDE_C +
+                                            top * Index(X_STRIDE_H) + left * Index(X_STRIDE_W));
         const auto read = [&](int i, int j) {
             const bool inside = (site.patch < PATCHES) & (unsigned(top + i) < IN_H) & (unsigned(left + j) < IN_W);
             return load<1, true>(corner + i * Index(X_STRIDE_H) + j * Index(X_STRIDE_W), inside).at[0];
@@ -125,7 +131,8 @@ KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const T* x, const T* w, T* windo
     }
 }
 
-KERNEL(TRANSFORM_THREADS, 1) winograd_finish(const T* products, const T* bias, const T* addend, T* out) {
+KERNEL(TRANSFORM_THREADS, 1)
+winograd_finish(const Acc* products, const ElementOut* bias, const ElementOut* addend, ElementOut* out) {
     await_earlier_launches();
     constexpr long long PLANE = Site<OUT_CHANNELS>::PLANE;
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;

@@ -15,11 +15,13 @@ template <class In, class A, class D> DEVICE void mfma(const A& a, const A& b, D
     if constexpr (SAME<In, Half>) BUILTIN(mfma_f32_16x16x16f16, Halves, 0, 0, 0);
     else if constexpr (SAME<In, BFloat16>) BUILTIN(mfma_f32_16x16x16bf16_1k, Shorts, 0, 0, 0);
     else if constexpr (SAME<In, double>) BUILTIN(mfma_f64_16x16x4f64, double, 0, 0, 0);
+    else if constexpr (!SAME<In, float>) static_assert(UNKNOWN<In>, "MFMA does not take this type");
     else if constexpr (sizeof(A) == sizeof(Floats)) BUILTIN(mfma_f32_16x16x8_xf32, Floats, 0, 0, 0);
     else BUILTIN(mfma_f32_16x16x4f32, float, 0, 0, 0);
 }
 
 template <class In, class A, class D> DEVICE void wmma(const A& a, const A& b, D& d) {
+    static_assert(SAME<In, Half> || SAME<In, BFloat16>, "WMMA does not take this type");
     using Halves = Packed<_Float16, sizeof(A) / 2>;
     using Shorts = Packed<short, sizeof(A) / 2>;
 #if __GFX12__

@@ -57,8 +57,9 @@ template <long long ORIGIN, int START_D, int START_H, int START_W, int D, int H,
 
 // Neighbouring threads should run along the columns or the rows, as ALONG_COLUMNS says. In that direction,
 // each VECTOR elements are contiguous, aligned, and all inside the frame or all outside.
-template <class Batch_, class Rows_, class Columns_, class Frame_, bool ALONG_COLUMNS_, int VECTOR_>
+template <class Element_, class Batch_, class Rows_, class Columns_, class Frame_, bool ALONG_COLUMNS_, int VECTOR_>
 struct View : Frame_ {
+    using Element = Element_;
     using Batch = Batch_;
     using Rows = Rows_;
     using Columns = Columns_;

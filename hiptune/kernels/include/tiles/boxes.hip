@@ -3,7 +3,7 @@
 // A box is HEIGHT lines of WIDTH contiguous elements. In shared memory its lines follow each other, with their
 // 16-byte chunks swizzled. Whatever lies outside the tensor reads as zero, and is not written.
 
-#include "tma.hip"
+#include "arch/tma.hip"
 
 // One digit of an axis. Each count adds STEP to the corner's number SLOT.
 template <long long EXTENT_, int SLOT, int STEP, int START> struct Coordinate {
@@ -19,11 +19,14 @@ template <class Outer, class... Inner> DEVICE void walk(List<Outer, Inner...>, U
     walk(List<Inner...>{}, index % INNER, corner);
 }
 
-template <int RANK, bool IM2COL, int HEIGHT_, int WIDTH_, class Batch, class Lines, class Across> struct Boxes {
-    static constexpr int HEIGHT = HEIGHT_, WIDTH = WIDTH_, LINE_BYTES = WIDTH * sizeof(T), BYTES = HEIGHT * LINE_BYTES;
+template <class Element_, int RANK, bool IM2COL, int HEIGHT_, int WIDTH_, class Batch, class Lines, class Across>
+struct Boxes {
+    using Element = Element_;
+    static constexpr int HEIGHT = HEIGHT_, WIDTH = WIDTH_, LINE_BYTES = WIDTH * sizeof(Element);
+    static constexpr int BYTES = HEIGHT * LINE_BYTES;
 
     // Where a byte of the unswizzled box lies.
-    static DEVICE unsigned swizzled(unsigned byte) { return byte ^ (byte >> 3 & (LINE_BYTES - 16)); }
+    static DEVICE unsigned swizzled(unsigned byte) { return byte ^ ((byte >> 3) & (LINE_BYTES - 16)); }
 
     static DEVICE Corner corner(Unsigned batch, Unsigned line, Unsigned across) {
         Corner corner = {};

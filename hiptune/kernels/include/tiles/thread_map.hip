@@ -18,7 +18,7 @@ CONSTANT int best_lanes(int width, int height, int threads, int run) {
 
 // For moving a ROWS x COLUMNS tile: neighbouring threads take neighbouring vectors along one direction.
 // A thread's share is the grid of vectors at (row(i), column(j)).
-template <int ROWS, int COLUMNS, int THREADS, bool ALONG_COLUMNS, int VECTOR, int WANTED_LANES = 0> struct Spread {
+template <int ROWS, int COLUMNS, int THREADS, bool ALONG_COLUMNS, int VECTOR, int WANTED_LANES = 0> struct ThreadMap {
     static constexpr int WIDTH = (ALONG_COLUMNS ? COLUMNS : ROWS) / VECTOR, HEIGHT = ALONG_COLUMNS ? ROWS : COLUMNS;
     static constexpr int LANES = WANTED_LANES ? WANTED_LANES : best_lanes(WIDTH, HEIGHT, THREADS, 32 / VECTOR);
     static constexpr int LINE_PASSES = ceil_div(HEIGHT, THREADS / LANES);
@@ -31,7 +31,7 @@ template <int ROWS, int COLUMNS, int THREADS, bool ALONG_COLUMNS, int VECTOR, in
 
     unsigned lane, line;
 
-    DEVICE explicit Spread(unsigned thread) : lane(thread % LANES), line(thread / LANES) {}
+    DEVICE explicit ThreadMap(unsigned thread) : lane(thread % LANES), line(thread / LANES) {}
 
     DEVICE unsigned row(int i) const { return ALONG_COLUMNS ? line + i * LINES : (lane + i * LANES) * VECTOR; }
     DEVICE unsigned column(int j) const { return ALONG_COLUMNS ? (lane + j * LANES) * VECTOR : line * COLUMN_RUN + j; }
@@ -50,7 +50,7 @@ template <int COUNT_, int OWNERS> struct Strip {
     // The width of the chunk that holds value i: full ones first, then halves of what is left.
     static CONSTANT int width(int i) {
         if (COUNT % WIDEST_CHUNK == 0 || i < COUNT - COUNT % WIDEST_CHUNK) return WIDEST_CHUNK;
-        return i < COUNT - COUNT % 2 ? 2 : 1;
+        return (i < COUNT - COUNT % 2) ? 2 : 1;
     }
 
     static DEVICE unsigned position(unsigned owner, int i) {

@@ -2,8 +2,8 @@
 // Both operands come from shared memory. Each warp's 16 rows lie in its lanes as they do for mma.sync.
 // Macros, which the instruction's text needs: WGMMA_N, and TRANSPOSE_A and TRANSPOSE_B for tiles that lie as [k][row].
 
-#include "hopper.hip"
-#include "matrix.hip"
+#include "arch/hopper.hip"
+#include "arch/matrix.hip"
 
 #if HIPTUNE_NVIDIA
 // The instruction names every sum. Operands 0 and 1 are the tiles, and 2 is the first sum.
@@ -31,11 +31,13 @@
 #define WGMMA_OF_HALVES(N, TYPES, A, B) WGMMA_OF_WIDTH(N, TYPES, ", " #A ", " #B ";")
 #define EXPANDED(MACRO, ...) MACRO(__VA_ARGS__)
 
-template <class In, class Sums> DEVICE void wgmma(unsigned long long a, unsigned long long b, Sums& sums) {
+template <class In, class Accumulators>
+DEVICE void wgmma(unsigned long long a, unsigned long long b, Accumulators& sums) {
     if constexpr (SAME<In, Half>) EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.f16.f16", TRANSPOSE_A, TRANSPOSE_B);
     else if constexpr (SAME<In, BFloat16>)
         EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.bf16.bf16", TRANSPOSE_A, TRANSPOSE_B);
-    else EXPANDED(WGMMA_OF_WIDTH, WGMMA_N, "k8.f32.tf32.tf32", ";");
+    else if constexpr (SAME<In, float>) EXPANDED(WGMMA_OF_WIDTH, WGMMA_N, "k8.f32.tf32.tf32", ";");
+    else static_assert(UNKNOWN<In>, "wgmma does not take this type");
 }
 
 DEVICE void begin_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -45,7 +47,7 @@ template <int LEFT> DEVICE void wait_for_wgmma() {
 }
 
 // The compiler does not know that the sums change until the wait. This keeps their uses on the right side of it.
-template <int ROWS, int COLUMNS> DEVICE void hold(Vector<float, 4> (&sums)[ROWS][COLUMNS]) {
+template <int ROWS, int COLUMNS> DEVICE void fence_accumulators(Vector<float, 4> (&sums)[ROWS][COLUMNS]) {
 #pragma unroll
     for (int f = 0; f < ROWS * COLUMNS; ++f) {
         float* const s = sums[f / COLUMNS][f % COLUMNS].at;
@@ -59,5 +61,6 @@ template <int ROWS, int COLUMNS> DEVICE void hold(Vector<float, 4> (&sums)[ROWS]
 template <int LINE_BYTES, int STRIP_BYTES> DEVICE unsigned long long describe_tile(unsigned address) {
     constexpr unsigned long long SWIZZLE = LINE_BYTES == 128 ? 1 : LINE_BYTES == 64 ? 2 : 3;
     constexpr unsigned long long EIGHT_LINES = 8 * LINE_BYTES;
-    return SWIZZLE << 62 | EIGHT_LINES / 16 << 32 | ((address & 0x3ffff) / 16 | STRIP_BYTES / 16 << 16);
+    const unsigned start_and_strip = ((address & 0x3ffff) / 16) | ((STRIP_BYTES / 16) << 16);
+    return (SWIZZLE << 62) | ((EIGHT_LINES / 16) << 32) | start_and_strip;
 }

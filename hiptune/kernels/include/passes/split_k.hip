@@ -1,7 +1,7 @@
 // The last launch of a split reduction: adds the partial sums in a fixed order and runs the epilogue.
 // Constants: PRODUCTS, REDUCE_LANES, REDUCE_LAYERS.
 
-#include "product.hip"
+#include "epilogue/sinks.hip"
 
 // Where the output is small and the splits are many, each of several layers of threads adds a share of them.
 template <class P> struct SplitReduction {
@@ -15,7 +15,7 @@ template <class P> struct SplitReduction {
         const Acc* const first = partials + P::PARTIALS + Index(row * Unsigned(P::PARTIAL_PITCH) + n);
         const int layer = REDUCE_LAYERS > 1 ? threadIdx.y : 0;
         const Sink sink = {output, row / Unsigned(P::M)};
-        const auto extras = sink.template extras<VECTOR>(row % Unsigned(P::M), n, (index < VECTORS) & (layer == 0));
+        const auto inputs = sink.template inputs<VECTOR>(row % Unsigned(P::M), n, (index < VECTORS) & (layer == 0));
         Vector<Acc, VECTOR> total = {};
 #pragma unroll 8
         for (int base = 0; base < P::SPLITS; base += REDUCE_LAYERS) {
@@ -31,11 +31,12 @@ template <class P> struct SplitReduction {
             for (int other = 1; other < REDUCE_LAYERS; ++other)
                 total += load<VECTOR>(column + other * REDUCE_LANES * VECTOR);
         }
-        if (index < VECTORS) sink.put(row % Unsigned(P::M), n, total, extras);
+        if (index < VECTORS) sink.put(row % Unsigned(P::M), n, total, inputs);
     }
 };
 
-KERNEL(REDUCE_LANES * REDUCE_LAYERS, 1) reduce_splits(const Acc* partials, const T* bias, const T* addend, T* out) {
+KERNEL(REDUCE_LANES * REDUCE_LAYERS, 1)
+reduce_splits(const Acc* partials, const ElementOut* bias, const ElementOut* addend, ElementOut* out) {
     await_earlier_launches();
-    run_job<SplitReduction>(PRODUCTS{}, block_index(), partials, Output{bias, addend, out});
+    run_block<SplitReduction>(PRODUCTS{}, block_index(), partials, Output{bias, addend, out});
 }

@@ -1,35 +1,35 @@
 // The register-tiled main loop on plain multiply-adds.
 //
 // A block of BX x BY x BZ threads computes a TILE_M x TILE_N tile. Tiles of A and B, TILE_K deep, pass through a
-// ring of STAGES buffers in shared memory, and each thread sums outer products into its own registers. Each of
+// pipeline of STAGES buffers in shared memory, and each thread sums outer products into its own registers. Each of
 // the BZ layers of threads takes a part of every tile's depth.
 // Constants: BX, BY, BZ, TILE_M, TILE_N, TILE_K, UNROLL, STAGES, SHARED_BYTES.
 
-#include "ring.hip"
-#include "tile_loader.hip"
+#include "epilogue/sinks.hip"
+#include "loops/fma_loader.hip"
+#include "loops/pipeline.hip"
 
 constexpr int THREADS = BX * BY * BZ;
 
 template <class P> struct FmaLoop {
-    using Part = Tile<P, TILE_M, TILE_N>;
+    using Tile = WorkTile<P, TILE_M, TILE_N>;
     using Rows = Strip<TILE_M / BY, BY>;
     using Columns = Strip<TILE_N / BX, BX>;
-    using LoaderA = TileLoader<typename P::A, TILE_M, THREADS>;
-    using LoaderB = TileLoader<typename P::B, TILE_N, THREADS>;
-    using Tiles = Ring<P, Acc, LoaderA, LoaderB>;
-    using Sums = Acc[Rows::COUNT][Columns::COUNT];
+    using LoaderA = FmaLoader<typename P::A, TILE_M, THREADS>;
+    using LoaderB = FmaLoader<typename P::B, TILE_N, THREADS>;
+    using Stages = Pipeline<P, LoaderA, LoaderB>;
+    using Accumulators = Acc[Rows::COUNT][Columns::COUNT];
 
-    static constexpr long long BLOCKS = Part::COUNT;
     static constexpr int STEPS = TILE_K / BZ;
     static_assert(STEPS % UNROLL == 0);
     static_assert(UNROLL == TILE_K || (UNROLL % LoaderA::GROUP == 0 && UNROLL % LoaderB::GROUP == 0));
 
     // A thread's place in the tile. Each four neighbours form a square: pairs of lanes then read the same
     // address from either operand, which halves the shared-memory cycles of a 16-byte load on NVIDIA.
-    struct Seat {
+    struct ThreadCoord {
         unsigned x, y, z;
 
-        DEVICE explicit Seat(unsigned thread) : z(BZ > 1 ? thread / (BX * BY) : 0) {
+        DEVICE explicit ThreadCoord(unsigned thread) : z(BZ > 1 ? thread / (BX * BY) : 0) {
             const unsigned flat = thread % (BX * BY);
             constexpr bool SQUARES = BX % 2 == 0 && BY % 2 == 0;
             x = SQUARES ? flat % (2 * BX) / 4 * 2 + flat % 2 : flat % BX;
@@ -41,126 +41,126 @@ template <class P> struct FmaLoop {
     struct Fragments {
         Acc a[Rows::COUNT], b[Columns::COUNT];
 
-        DEVICE void read(const Acc* lines_a, const Acc* lines_b, const Seat& seat, int step) {
-            Rows::read(lines_a + LoaderA::line(step), seat.y, a);
-            Columns::read(lines_b + LoaderB::line(step), seat.x, b);
+        DEVICE void read(const Acc* lines_a, const Acc* lines_b, const ThreadCoord& coord, int step) {
+            Rows::read(lines_a + LoaderA::line(step), coord.y, a);
+            Columns::read(lines_b + LoaderB::line(step), coord.x, b);
         }
 
         // Goes back and forth along the rows, so that each multiply-add reuses an operand of the last.
-        DEVICE void multiply_into(Sums& sums) const {
+        DEVICE void multiply_into(Accumulators& sums) const {
 #pragma unroll
             for (int i = 0; i < Rows::COUNT; ++i) {
 #pragma unroll
                 for (int count = 0; count < Columns::COUNT; ++count) {
-                    const int j = i % 2 ? Columns::COUNT - 1 - count : count;
+                    const int j = i % 2 == 1 ? Columns::COUNT - 1 - count : count;
                     sums[i][j] += a[i] * b[j];
                 }
             }
-            settle(sums);
-            end_phase();
+            pin_accumulators(sums);
+            schedule_barrier();
         }
     };
 
-    static DEVICE void run(Unsigned block, const T* a, const T* b, Output output, Acc* partials) {
-        const Part tile(block);
+    template <class Operands, class Epilogue>
+    static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
         const unsigned thread = thread_index<BX, BY, BZ>();
-        Sums sums = {};
-        accumulate(tile, thread, a, b, sums);
-        const auto sink = sink_for(tile, output, partials);
+        Accumulators sums = {};
+        accumulate(tile, thread, operands, sums);
+        const auto sink = epilogue.sink(tile);
         // Registers can go straight out if they are whole sums, in chunks that the output takes as they are.
         constexpr int TAKEN = common_divisor(decltype(sink)::VECTOR, TILE_N);
-        if constexpr (BZ == 1 && TAKEN >= Columns::width(0)) write_from_registers(tile, thread, sums, sink);
-        else write_through_shared(tile, thread, sums, sink);
+        if constexpr (BZ == 1 && TAKEN >= Columns::width(0)) store_direct(tile, thread, sums, sink);
+        else store_staged(tile, thread, sums, sink);
     }
 
-    static DEVICE void accumulate(const Part& tile, unsigned thread, const T* a, const T* b, Sums& sums) {
-        Acc* const ring = shared_memory<Acc>();
-        const Seat seat(thread);
-        Tiles tiles(tile, thread, a, b);
+    template <class Operands>
+    static DEVICE void accumulate(const Tile& tile, unsigned thread, const Operands& operands, Accumulators& sums) {
+        const ThreadCoord coord(thread);
+        Stages pipeline(tile, thread, operands);
 
         // Reads from shared memory run one step ahead of the arithmetic, across the barrier too.
-        const Acc* const layer_a = ring + LoaderA::line(seat.z * STEPS);
-        const Acc* const layer_b = ring + LoaderA::SIZE + LoaderB::line(seat.z * STEPS);
+        const Acc* const layer_a = Stages::tile_a(0) + LoaderA::line(coord.z * STEPS);
+        const Acc* const layer_b = Stages::tile_b(0) + LoaderB::line(coord.z * STEPS);
         const Acc *lines_a = layer_a, *lines_b = layer_b;
         Fragments next;
-        next.read(lines_a, lines_b, seat, 0);
+        next.read(lines_a, lines_b, coord, 0);
 #pragma unroll 1
-        for (Index index = 0; index < tiles.count; ++index) {
-            tiles.fetch_ahead(index);
+        for (Index index = 0; index < pipeline.count; ++index) {
+            pipeline.prefetch(index);
 #pragma unroll 1
             for (int done = UNROLL; done <= STEPS; done += UNROLL) {
 #pragma unroll
                 for (int step = 1; step < UNROLL; ++step) {
                     const Fragments current = next;
-                    next.read(lines_a, lines_b, seat, step);
+                    next.read(lines_a, lines_b, coord, step);
                     current.multiply_into(sums);
                 }
                 if (done < STEPS) {
                     lines_a += LoaderA::line(UNROLL);
                     lines_b += LoaderB::line(UNROLL);
-                } else if (Tiles::TURNS) {
-                    tiles.turn(index);
-                    lines_a = layer_a + tiles.reading;
-                    lines_b = layer_b + tiles.reading;
+                } else if (Stages::ADVANCES) {
+                    pipeline.advance(index);
+                    lines_a = layer_a + pipeline.read_stage;
+                    lines_b = layer_b + pipeline.read_stage;
                 }
                 const Fragments last = next;
-                next.read(lines_a, lines_b, seat, 0);
+                next.read(lines_a, lines_b, coord, 0);
                 last.multiply_into(sums);
             }
         }
     }
 
     template <class Sink>
-    static DEVICE void write_from_registers(const Part& tile, unsigned thread, const Sums& sums, const Sink& sink) {
-        const Seat seat(thread);
+    static DEVICE void store_direct(const Tile& tile, unsigned thread, const Accumulators& sums, const Sink& sink) {
+        const ThreadCoord coord(thread);
 #pragma unroll
         for (int i = 0; i < Rows::COUNT; ++i) {
             Columns::for_each_run([&](int j, auto run) {
-                sink.put(tile.m + Rows::position(seat.y, i), tile.n + Columns::position(seat.x, j),
+                sink.put(tile.m + Rows::position(coord.y, i), tile.n + Columns::position(coord.x, j),
                          gather<decltype(run)::VALUE>(sums[i] + j));
             });
         }
     }
 
-    // As many of each thread's rows as the ring's memory holds at a time.
+    // As many of each thread's rows as the pipeline's memory holds at a time.
     static CONSTANT int rows_per_round() {
         int rows = Rows::COUNT;
-        while (Rows::COUNT % rows || rows * BY * BZ * LoaderB::PITCH * sizeof(Acc) > SHARED_BYTES) --rows;
+        while (Rows::COUNT % rows != 0 || rows * BY * BZ * LoaderB::PITCH * sizeof(Acc) > SHARED_BYTES) --rows;
         return rows;
     }
 
     // Deals the sums out anew, so that the layers are added in order and neighbours write neighbouring elements.
     template <class Sink>
-    static DEVICE void write_through_shared(const Part& tile, unsigned thread, const Sums& sums, const Sink& sink) {
+    static DEVICE void store_staged(const Tile& tile, unsigned thread, const Accumulators& sums, const Sink& sink) {
         constexpr int ROUND = rows_per_round(), PITCH = LoaderB::PITCH, LAYER = ROUND * BY * PITCH;
         constexpr int VECTOR = common_divisor(smaller(Sink::VECTOR, WIDEST<Acc>), TILE_N);
-        using Share = Spread<ROUND * BY, TILE_N, THREADS, true, VECTOR>;
+        using Map = ThreadMap<ROUND * BY, TILE_N, THREADS, true, VECTOR>;
         Acc* const table = shared_memory<Acc>();
-        const Seat seat(thread);
-        const Share share(thread);
+        const ThreadCoord coord(thread);
+        const Map map(thread);
 #pragma unroll
         for (int first = 0; first < Rows::COUNT; first += ROUND) {
             __syncthreads();
 #pragma unroll
             for (int i = 0; i < ROUND; ++i) {
-                Acc* const line = table + seat.z * LAYER + (i * BY + seat.y) * PITCH;
+                Acc* const line = table + coord.z * LAYER + (i * BY + coord.y) * PITCH;
                 Columns::for_each_run([&](int j, auto run) {
-                    store(line + Columns::position(seat.x, j), gather<decltype(run)::VALUE>(sums[first + i] + j));
+                    store(line + Columns::position(coord.x, j), gather<decltype(run)::VALUE>(sums[first + i] + j));
                 });
             }
             __syncthreads();
 #pragma unroll 2
-            for (int i = 0; i < Share::ROW_PASSES; ++i) {
-                const unsigned row = share.row(i);
+            for (int i = 0; i < Map::ROW_PASSES; ++i) {
+                const unsigned row = map.row(i);
                 const Unsigned m = tile.m + Rows::position(row % BY, first + row / BY);
 #pragma unroll
-                for (int j = 0; j < Share::COLUMN_PASSES; ++j) {
-                    if (!share.has(i, j)) continue;
-                    const Acc* const cell = table + row * PITCH + share.column(j);
+                for (int j = 0; j < Map::COLUMN_PASSES; ++j) {
+                    if (!map.has(i, j)) continue;
+                    const Acc* const cell = table + row * PITCH + map.column(j);
                     Vector<Acc, VECTOR> total = load<VECTOR>(cell);
 #pragma unroll
                     for (int z = 1; z < BZ; ++z) total += load<VECTOR>(cell + z * LAYER);
-                    sink.put(m, tile.n + share.column(j), total);
+                    sink.put(m, tile.n + map.column(j), total);
                 }
             }
         }

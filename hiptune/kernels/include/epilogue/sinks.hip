@@ -1,0 +1,78 @@
+// Where a main loop's sums go: through the epilogue into the result, or as they are into the workspace.
+//
+// A sink takes vectors of up to VECTOR sums by their row and column. inputs() reads what a vector needs from memory,
+// so that a loop can read for several before it put()s any.
+
+#include "epilogue.hip"
+#include "tiles/scheduler.hip"
+
+struct NoEpilogue {
+    template <int N> DEVICE auto finished(const Vector<Acc, N>& sums) const { return narrow<ElementOut>(sums); }
+};
+
+// Takes finished sums, up to VECTOR at a time along a row, and drops those outside C.
+template <class P, int TILE_M, int TILE_N> struct ResultSink {
+    using C = typename P::C;
+    using Bias = typename P::Bias;
+    static constexpr int VECTOR = C::ALONG_COLUMNS ? C::VECTOR : 1;
+
+    Output output;
+    Unsigned batch;
+
+    template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums) const {
+        if (holds(m, n)) store(output.out + place(m, n).offset, inputs<N>(m, n, true).finished(sums));
+    }
+
+    template <int N, class Read>
+    DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, const Read& inputs) const {
+        if (holds(m, n)) store(output.out + place(m, n).offset, inputs.finished(sums));
+    }
+
+    // Nothing is read for a place outside C, or unless `wanted`.
+    template <int N> DEVICE auto inputs(Unsigned m, Unsigned n, bool wanted) const {
+        if constexpr (SAME<Bias, void> || (BETA == 0 && !HAS_BIAS && ALPHA == 1 && ACTIVATION == NONE)) {
+            return NoEpilogue{};
+        } else {
+            const bool valid = wanted & holds(m, n);
+            return output.inputs<Bias::Columns::INNER_STRIDE, N>(place(m, n).offset, channel(m, n), valid);
+        }
+    }
+
+    DEVICE Place place(Unsigned m, Unsigned n) const { return C::matrix(batch) + C::Rows::at(m) + C::Columns::at(n); }
+
+    DEVICE Index channel(Unsigned m, Unsigned n) const {
+        return (Bias::matrix(batch) + Bias::Rows::at(m) + Bias::Columns::at(n)).offset;
+    }
+
+    DEVICE bool holds(Unsigned m, Unsigned n) const {
+        return on_axis<typename C::Rows, TILE_M>(m) & on_axis<typename C::Columns, TILE_N>(n) & C::holds(place(m, n));
+    }
+};
+
+// Takes one split's sums in the same way.
+template <class P, int TILE_M, int TILE_N> struct PartialSink {
+    static constexpr int VECTOR = WIDEST<Acc>;
+
+    Acc* matrix;
+
+    template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, NoEpilogue = {}) const {
+        if (on_axis<typename P::C::Rows, TILE_M>(m) & on_axis<typename P::C::Columns, TILE_N>(n))
+            store(matrix + Index(m * Unsigned(P::PARTIAL_PITCH) + n), sums);
+    }
+
+    template <int N> DEVICE NoEpilogue inputs(Unsigned, Unsigned, bool) const { return {}; }
+};
+
+// The epilogue of epilogue.hip, as a part of a main loop. A split reduction leaves it to passes/split_k.hip.
+struct LinearEpilogue {
+    Output output;
+    Acc* partials;
+
+    template <int THREADS> DEVICE void prefetch(unsigned thread) const { output.prefetch_bias<THREADS>(thread); }
+
+    template <class P, int TILE_M, int TILE_N> DEVICE auto sink(const WorkTile<P, TILE_M, TILE_N>& tile) const {
+        if constexpr (P::PARTIALS < 0) return ResultSink<P, TILE_M, TILE_N>{output, tile.batch};
+        else return PartialSink<P, TILE_M, TILE_N>{
+            partials + P::PARTIALS + tile.split * P::PARTIAL_SIZE + tile.batch * (P::M * P::PARTIAL_PITCH)};
+    }
+};

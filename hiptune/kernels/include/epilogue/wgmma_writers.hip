@@ -1,0 +1,160 @@
+// Three ways for the Hopper loop's sums to leave a warp. Each takes rows of 16 x 8 fragments.
+// Constants: TILE_N, STORE_STAGES, STORE_FRAGMENTS, CLUSTER_K, BIAS_IN_SHARED, ADDEND_IN_SHARED.
+
+#include "tiles/boxes.hip"
+#include "epilogue/fragments.hip"
+#include "epilogue/sinks.hip"
+
+using Layout = Mma<Half>;
+constexpr int FRAGMENTS = TILE_N / Layout::N;
+using AccumulatorRow = Layout::D[FRAGMENTS];
+
+// Finished results go into a warp's ring of STORE_STAGES boxes, and the copy engine writes them while the warp moves
+// on. During the arithmetic, a row of bias may be copied in beside them. With ADDEND_IN_SHARED the boxes hold all of
+// the warp's rows, and each is filled with the addend that its results replace.
+template <class Box> struct TmaWriter {
+    static constexpr int BYTES = STORE_STAGES * Box::BYTES;
+    static constexpr int BIAS_BYTES = BIAS_IN_SHARED ? TILE_N * sizeof(ElementOut) : 0;
+    static constexpr int PER_ROW = TILE_N / Box::WIDTH;
+    unsigned char *boxes, *biases;
+    unsigned lane, next = 0;
+
+    // Starts those copies, for the warp's rows at m, m + 64, and so on. Wait for them before write().
+    template <int ROWS, class Sink> DEVICE void prefetch(const Sink& sink, Unsigned m, Unsigned n) const {
+        if constexpr (BIAS_IN_SHARED) {
+#pragma unroll
+            for (int first = 0; first < TILE_N; first += 32 * WIDEST<ElementOut>) {
+                const unsigned column = first + lane * WIDEST<ElementOut>;
+                const Index channel = sink.channel(m, n + column);
+                if (column < TILE_N)
+                    copy_async<16>(biases + column * sizeof(ElementOut), sink.output.bias + channel,
+                                   channel < BIAS_COUNT);
+            }
+        }
+        if constexpr (ADDEND_IN_SHARED) {
+            static_assert(STORE_STAGES == ROWS * PER_ROW);
+            if (lane == 0) wait_for_stores<0>();
+            sync_warp();
+#pragma unroll
+            for (int first = 0; first < BYTES; first += 32 * 16) {
+                const unsigned box = first / Box::BYTES, byte = first % Box::BYTES + 16 * lane;
+                const Unsigned at_m = m + box / PER_ROW * 64 + byte / Box::LINE_BYTES;
+                const Unsigned at_n = n + box % PER_ROW * Box::WIDTH + byte % Box::LINE_BYTES / sizeof(ElementOut);
+                copy_async<16>(boxes + box * Box::BYTES + Box::swizzled(byte),
+                               sink.output.addend + sink.place(at_m, at_n).offset, sink.holds(at_m, at_n));
+            }
+        }
+        if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) end_copy_group();
+    }
+
+    template <class Sink>
+    DEVICE void write(const Sink& sink, const TensorMap& map, int row, Unsigned m, Unsigned n,
+                      const AccumulatorRow& sums) {
+#pragma unroll
+        for (int first = 0; first < TILE_N; first += Box::WIDTH) {
+            const unsigned stage = ADDEND_IN_SHARED ? row * PER_ROW + first / Box::WIDTH : next++ % STORE_STAGES;
+            unsigned char* const box = boxes + stage * Box::BYTES;
+            if (!ADDEND_IN_SHARED && lane == 0) wait_for_stores<STORE_STAGES - 1>();
+            sync_warp();
+            fill(sink, box, m, n, first, sums);
+            publish_to_copy_engine();
+            sync_warp();
+            if (lane == 0) Box::store(map, Box::corner(sink.batch, m, n + first), shared_address(box));
+        }
+    }
+
+    DEVICE void finish() const { wait_for_stores<0>(); }
+
+  private:
+    // Finishes the tile's columns from `first` on, two at a time.
+    template <class Sink>
+    DEVICE void fill(const Sink& sink, unsigned char* box, Unsigned m, Unsigned n, int first,
+                     const AccumulatorRow& sums) const {
+        constexpr int PAIRS = Box::WIDTH / 4;
+        const Cell cell = Layout::d_cell(lane, 0);
+        const unsigned corner = Box::swizzled(cell.row * Box::LINE_BYTES + cell.column * sizeof(ElementOut));
+        ElementOut* places[PAIRS];
+        decltype(sink.template inputs<2>(0, 0, true)) inputs[PAIRS];
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; ++pair) {
+            // The swizzle repeats every 8 lines, and commutes with a step along a line.
+            const int down = pair % 2 * 8, across = pair / 2 * Layout::N;
+            const unsigned column = across + cell.column;
+            const unsigned offset = (corner ^ (across * int(sizeof(ElementOut)))) + down * Box::LINE_BYTES;
+            places[pair] = reinterpret_cast<ElementOut*>(box + offset);
+            inputs[pair] = sink.template inputs<2>(m + cell.row + down, n + first + column, !ADDEND_IN_SHARED);
+            if constexpr (ADDEND_IN_SHARED) inputs[pair].addend = load<2>(places[pair]);
+            if constexpr (BIAS_IN_SHARED)
+                inputs[pair].bias = load<2>(reinterpret_cast<ElementOut*>(biases) + first + column);
+        }
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; ++pair)
+            store(places[pair], inputs[pair].finished(gather<2>(sums[first / Layout::N + pair / 2].at + pair % 2 * 2)));
+    }
+};
+
+// For partial sums, and for results that the copy engine cannot address.
+template <> struct TmaWriter<void> {
+    static constexpr int BYTES = FragmentTable<Layout, STORE_FRAGMENTS>::SIZE * sizeof(Acc), BIAS_BYTES = 0;
+    unsigned char *table, *biases;
+    unsigned lane;
+
+    template <int ROWS, class Sink> DEVICE void prefetch(const Sink&, Unsigned, Unsigned) const {}
+
+    template <class Sink>
+    DEVICE void write(const Sink& sink, const TensorMap&, int, Unsigned m, Unsigned n,
+                      const AccumulatorRow& sums) const {
+        write_fragments<Layout, STORE_FRAGMENTS>(sink, m, n, sums, reinterpret_cast<Acc*>(table), lane);
+    }
+
+    DEVICE void finish() const {}
+};
+
+// The blocks of a cluster have each summed a part of the depth. They leave ROWS rows of sums in their shared
+// memory, and each adds up a share of all of them, in order.
+template <int ROWS, int THREADS> struct ClusterReduction {
+    using Table = FragmentTable<Layout, FRAGMENTS>;
+    static constexpr int BYTES = ROWS * Table::PITCH * sizeof(Acc);
+
+    static DEVICE Acc* table() { return reinterpret_cast<Acc*>(aligned_shared_memory()); }
+
+    static DEVICE void publish(unsigned row, const AccumulatorRow& sums, unsigned lane) {
+        if (row < ROWS) Table::fill(table() + row * Table::PITCH, sums, lane);
+    }
+
+    template <class Sink>
+    static DEVICE void reduce(const Sink& sink, Unsigned m, Unsigned n, unsigned rank, unsigned thread) {
+        constexpr int PER_ROW = TILE_N / 4, COUNT = ROWS * PER_ROW, SHARE = round_up(ceil_div(COUNT, CLUSTER_K), 8);
+        constexpr int VECTOR = smaller(Sink::VECTOR, 4), RUNS = 4 / VECTOR, PASSES = ceil_div(SHARE, THREADS);
+        constexpr int TOGETHER = smaller(PASSES, 16 / CLUSTER_K);
+#pragma unroll 1
+        for (int first = 0; first < PASSES; first += TOGETHER) {
+            const auto index = [&](int pass) { return (first + pass) * THREADS + thread; };
+            const auto each_run = [&](auto&& visit) {
+#pragma unroll
+                for (int run = 0; run < TOGETHER * RUNS; ++run) {
+                    const int pass = run / RUNS, e = run % RUNS * VECTOR;
+                    const unsigned cell = rank * SHARE + index(pass);
+                    visit(run, m + cell / PER_ROW, n + cell % PER_ROW * 4 + e, (index(pass) < SHARE) & (cell < COUNT));
+                }
+            };
+            decltype(sink.template inputs<VECTOR>(0, 0, true)) inputs[TOGETHER * RUNS];
+            each_run([&](int run, Unsigned at_m, Unsigned at_n, bool mine) {
+                inputs[run] = sink.template inputs<VECTOR>(at_m, at_n, mine);
+            });
+            Vector<Acc, 4> totals[TOGETHER] = {};
+#pragma unroll
+            for (int pass = 0; pass < TOGETHER; ++pass) {
+                const unsigned cell = smaller(rank * SHARE + index(pass), COUNT - 1u);
+                const unsigned address = shared_address(table() + cell / PER_ROW * Table::PITCH + cell % PER_ROW * 4);
+#pragma unroll
+                for (int block = 0; block < CLUSTER_K; ++block)
+                    totals[pass] += load_from_cluster(in_block(block, address));
+            }
+            each_run([&](int run, Unsigned at_m, Unsigned at_n, bool mine) {
+                const Acc* const total = totals[run / RUNS].at + run % RUNS * VECTOR;
+                if (mine) sink.put(at_m, at_n, gather<VECTOR>(total), inputs[run]);
+            });
+        }
+    }
+};

@@ -1,0 +1,209 @@
+// The main loop for Hopper: the copy engine fills a pipeline of STAGES tiles, and wgmma empties it.
+//
+// One thread of the producer warpgroup asks for boxes, as far ahead as the stages allow and on into the block's
+// next tile. CONSUMERS warpgroups each take some rows of a TILE_M x TILE_N tile.
+// A cluster is either a pair of neighbouring tiles (CLUSTER_M or CLUSTER_N is 2) that each load half of the
+// operand they share, or CLUSTER_K blocks that share one tile's depth.
+// Constants: those above, TILE_K, LOOPS, CONSUMER_REGISTERS (0 leaves them as they are), SHARED_BYTES.
+
+#include "arch/wgmma.hip"
+#include "epilogue/wgmma_writers.hip"
+
+constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP, PRODUCER_REGISTERS = 40;
+constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
+
+// One operand's part of a stage: strips of lines, each as wide as a box. A shared strip comes in two boxes.
+template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> struct OperandStage {
+    using Element = typename Box::Element;
+    static constexpr int LINES = Box::HEIGHT * (SHARED ? 2 : 1), STRIPS = (K_MAJOR ? TILE_K : ROWS) / Box::WIDTH;
+    static constexpr int STRIP_BYTES = LINES * Box::LINE_BYTES, BYTES = STRIPS * STRIP_BYTES;
+    static constexpr int SIZE = round_up(BYTES, 1024);
+
+    static DEVICE void load(const TensorMap& map, Unsigned batch, Unsigned row, Unsigned k, unsigned rank, unsigned to,
+                            Barrier full) {
+        const unsigned line = SHARED ? rank * Box::HEIGHT : 0;
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; ++strip) {
+            // Rows past the end are never stored. Any others may stand in, which keeps a tap's offsets in range.
+            const Unsigned first = row + (K_MAJOR ? line : strip * Box::WIDTH);
+            const Unsigned safe = first < Unsigned(EXTENT) ? first : 0;
+            const Corner corner =
+                K_MAJOR ? Box::corner(batch, safe, k + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
+            Box::template load<SHARED>(map, corner, to + strip * STRIP_BYTES + line * Box::LINE_BYTES, full);
+        }
+    }
+
+    static DEVICE unsigned offset(unsigned row, unsigned k) {
+        const unsigned line = K_MAJOR ? row : k, across = K_MAJOR ? k : row;
+        return across / Box::WIDTH * STRIP_BYTES + line * Box::LINE_BYTES + across % Box::WIDTH * sizeof(Element);
+    }
+
+    static DEVICE unsigned long long describe(unsigned address) {
+        return describe_tile<Box::LINE_BYTES, K_MAJOR ? 16 : STRIP_BYTES>(address);
+    }
+};
+
+// A stage and its phase. Its `full` barrier counts bytes, and its `empty` one the warps that have used them.
+struct PipelineState {
+    static constexpr int BARRIERS = SHARED_BYTES - 16 * STAGES;
+    unsigned stage = 0, parity = 0;
+
+    DEVICE Barrier full() const { return {shared_address(aligned_shared_memory()) + BARRIERS + 16 * stage}; }
+    DEVICE Barrier empty() const { return {full().address + 8}; }
+
+    DEVICE void advance() {
+        if (++stage == STAGES) stage = 0, parity ^= 1;
+    }
+};
+
+template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
+    using Tile = WorkTile<P, TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
+    using StageA = OperandStage<BoxesA, TILE_M, P::M, !TRANSPOSE_A, CLUSTER_N == 2>;
+    using StageB = OperandStage<BoxesB, TILE_N, P::N, !TRANSPOSE_B, CLUSTER_M == 2>;
+    using Element = typename P::A::Element;
+    using Writer = TmaWriter<BoxesC>;
+    using Reduction = ClusterReduction<smaller(TILE_M, round_up(P::M, 16)), CONSUMERS * WARPGROUP>;
+
+    static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(Element);
+    static constexpr int STAGE_BYTES = StageA::SIZE + StageB::SIZE;
+    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
+    static constexpr int RING_BYTES = STAGES * STAGE_BYTES;
+    static constexpr int BIASES = RING_BYTES + 4 * CONSUMERS * Writer::BYTES;
+    static_assert(PipelineState::BARRIERS >=
+                  (CLUSTER_K > 1 ? larger(RING_BYTES, Reduction::BYTES) : BIASES + 4 * CONSUMERS * Writer::BIAS_BYTES));
+
+    // A block's work on one tile: its corner, and its tiles of depth.
+    struct BlockWork {
+        Unsigned m, n, first, count;
+
+        DEVICE BlockWork(const Tile& tile, unsigned rank)
+            : m(tile.m + (CLUSTER_M > 1 ? rank * TILE_M : 0)), n(tile.n + (CLUSTER_N > 1 ? rank * TILE_N : 0)) {
+            constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
+            const Unsigned share = tile.split * CLUSTER_K + (CLUSTER_K > 1 ? rank : 0);
+            first = share * EACH + smaller(share, LONGER);
+            count = EACH + (LONGER > 0 && share < LONGER);
+        }
+    };
+
+    template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMap& a, const TensorMap& b) {
+        const unsigned ring = shared_address(aligned_shared_memory()), rank = blockIdx.x % CLUSTER;
+        PipelineState state;
+        scheduler.template for_each_tile<Tile>([&](const Tile& tile) {
+            const BlockWork work(tile, blockIdx.x % CLUSTER);
+#pragma unroll 1
+            for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
+                const unsigned stage = ring + state.stage * STAGE_BYTES;
+                state.empty().wait(state.parity ^ 1);
+                state.full().arrive_and_announce(StageA::BYTES + StageB::BYTES);
+                StageA::load(a, tile.batch, work.m, step * TILE_K, rank, stage, state.full());
+                StageB::load(b, tile.batch, work.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
+            }
+        });
+        // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
+#pragma unroll 1
+        for (int left = PAIR > 1 ? STAGES : 0; left > 0; --left, state.advance()) state.empty().wait(state.parity ^ 1);
+    }
+
+    template <class Scheduler, class Epilogue>
+    static DEVICE void consume(Scheduler scheduler, unsigned warp, const TensorMap& c, const Epilogue& epilogue) {
+        const unsigned lane = threadIdx.x % 32, group_row = warp / 4 * (64 * ROWS), row = group_row + warp % 4 * 16;
+        Writer writer = {aligned_shared_memory() + RING_BYTES + warp * Writer::BYTES,
+                         aligned_shared_memory() + BIASES + warp * Writer::BIAS_BYTES, lane};
+        if constexpr (!BIAS_IN_SHARED) epilogue.template prefetch<CONSUMERS * WARPGROUP>(32 * warp + lane);
+        PipelineState state;
+        scheduler.template for_each_tile<Tile>([&](const Tile& tile) {
+            const BlockWork work(tile, blockIdx.x % CLUSTER);
+            const auto sink = epilogue.sink(tile);
+            writer.template prefetch<ROWS>(sink, work.m + row, work.n);
+            AccumulatorRow sums[ROWS] = {};
+            accumulate(work.count, group_row, lane, state, sums);
+            if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) wait_for_copies<0>();
+            if constexpr (CLUSTER_K > 1) {
+                sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place
+#pragma unroll
+                for (int i = 0; i < ROWS; ++i) Reduction::publish(row + 64 * i, sums[i], lane);
+                sync_cluster();
+                Reduction::reduce(sink, work.m, work.n, blockIdx.x % CLUSTER, 32 * warp + lane);
+                sync_cluster();  // no block may end while another still reads its table
+            } else {
+#pragma unroll
+                for (int i = 0; i < ROWS; ++i)
+                    if (on_axis<typename P::C::Rows, TILE_M * CLUSTER_M>(work.m + row + 64 * i))
+                        writer.write(sink, c, i, work.m + row + 64 * i, work.n, sums[i]);
+            }
+        });
+        writer.finish();
+    }
+
+    // Keeps one stage's instructions running while it starts the next's.
+    static DEVICE void accumulate(Unsigned count, unsigned first_row, unsigned lane, PipelineState& state,
+                                  AccumulatorRow (&sums)[ROWS]) {
+        const unsigned ring = shared_address(aligned_shared_memory());
+        const auto release = [&](PipelineState used) {
+            if (PAIR == 1 && lane == 0) used.empty().arrive();
+            if (PAIR == 2 && lane < 2) used.empty().arrive_in_block(lane);
+        };
+        PipelineState last;
+        fence_accumulators(sums);
+#pragma unroll 1
+        for (Unsigned tile = 0; tile < count; ++tile, last = state, state.advance()) {
+            const unsigned stage = ring + state.stage * STAGE_BYTES;
+            const auto a = StageA::describe(stage + StageA::offset(first_row, 0));
+            const auto b = StageB::describe(stage + StageA::SIZE);
+            state.full().wait(state.parity);
+            begin_wgmma_group();
+#pragma unroll
+            for (int k = 0; k < TILE_K; k += STEP)
+#pragma unroll
+                for (int i = 0; i < ROWS; ++i)
+                    wgmma<Element>(a + StageA::offset(64 * i, k) / 16, b + StageB::offset(0, k) / 16, sums[i]);
+            end_wgmma_group();
+            wait_for_wgmma<1>();
+            if (tile > 0) release(last);
+        }
+        wait_for_wgmma<0>();
+        fence_accumulators(sums);
+        release(last);
+    }
+};
+
+// Calls body(Loop{}) for the loop with this number.
+template <class Body, class Loop, class... Rest>
+DEVICE void with_loop(List<Loop, Rest...>, long long number, Body&& body) {
+    if (sizeof...(Rest) == 0 || number == 0) body(Loop{});
+    else if constexpr (sizeof...(Rest) > 0) with_loop(List<Rest...>{}, number - 1, body);
+}
+
+// Touches no operand, so it need not wait for earlier launches.
+DEVICE void prepare_pipeline(const TensorMap& a, const TensorMap& b, const TensorMap& c) {
+    if (threadIdx.x < STAGES) {
+        PipelineState{threadIdx.x}.full().create(1);
+        PipelineState{threadIdx.x}.empty().create(4 * CONSUMERS * PAIR);
+    } else if (threadIdx.x == CONSUMERS * WARPGROUP) {
+        prefetch(a);
+        prefetch(b);
+        if (STORE_STAGES) prefetch(c);
+    }
+    __syncthreads();
+    if constexpr (PAIR > 1) start_cluster();
+}
+
+// Gives each warpgroup its role.
+template <class Scheduler, class Epilogue>
+DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMap& a, const TensorMap& b,
+                       const TensorMap& c, const Epilogue& epilogue) {
+    const unsigned warp = warp_index();
+    if (warp >= 4 * CONSUMERS) {
+        if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
+        if (warp == 4 * CONSUMERS && is_elected())
+            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, a, b); });
+        if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
+            sync_warp();
+            sync_cluster();
+            sync_cluster();
+        }
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
+        with_loop(LOOPS{}, product, [&](auto loop) { loop.consume(scheduler, warp, c, epilogue); });
+    }
+}

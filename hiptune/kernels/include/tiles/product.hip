@@ -1,0 +1,28 @@
+// The product that a main loop computes.
+//
+// A loop has three parts that can be exchanged: its Operands, a scheduler that gives it tiles (scheduler.hip), and
+// an epilogue that takes its sums (epilogue/sinks.hip).
+
+#include "memory.hip"
+#include "tiles/view.hip"
+
+// C[m][n] = sum over k of A[m][k] * B[n][k], for each matrix of a batch. Bias views the channel of each element
+// of C, or is void for an intermediate result, which has no epilogue. With PARTIALS >= 0 the reduction is cut
+// into SPLITS, whose sums go to the workspace from that offset on, as [split][batch][m][n].
+template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PARTIALS_> struct Product {
+    using A = A_;
+    using B = B_;
+    using C = C_;
+    using Bias = Bias_;
+    static constexpr long long BATCH = C::Batch::EXTENT, M = C::Rows::EXTENT, N = C::Columns::EXTENT;
+    static constexpr long long K = A::Columns::EXTENT;
+    static constexpr int SPLITS = SPLITS_;
+    static constexpr long long PARTIALS = PARTIALS_, PARTIAL_PITCH = round_up(N, WIDEST<Acc>);
+    static constexpr long long PARTIAL_SIZE = BATCH * M * PARTIAL_PITCH;
+};
+
+// Where the views of A and B start. A main loop gets its operands through this, or anything with these members.
+template <class ElementA, class ElementB> struct Operands {
+    const ElementA* a;
+    const ElementB* b;
+};

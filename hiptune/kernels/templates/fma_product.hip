@@ -1,0 +1,16 @@
+// The FMA loop as a kernel. Four templates share it, and differ only in the views that their planners give it:
+//   tiled_gemm     plain matrices
+//   implicit_gemm  views that gather from an image and mask its padding, with no column buffer
+//   explicit_gemm  columns that an earlier launch copied to the workspace
+//   winograd       the planes of passes/winograd_transforms.hip
+// Constants: the macro TEMPLATE_NAME, ElementA, ElementB, PRODUCTS, RESIDENT.
+
+#include "loops/fma_loop.hip"
+
+KERNEL(THREADS, RESIDENT)
+TEMPLATE_NAME(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
+              ElementOut* out, Acc* partials) {
+    await_earlier_launches();
+    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+                               LinearEpilogue{{bias, addend, out}, partials});
+}
