@@ -52,15 +52,12 @@ def _tuning_share(rows: Sequence[Measurement]) -> float:
     return 8 / median(row.tuning_seconds for row in rows)
 
 
-# Of `search.py` and `throughput.py`.
+# Of `search/quality.py` and `search/throughput.py`.
 CONVERGENCE = STEADINESS = 1 / 1.03
 CONFIGS_PER_SECOND = 15.0
 NEAREST = 0.90
 THROUGHPUT_GAIN = 8.0
-# Of `reads.py`, `latency.py` and `memory.py`.
-SHARE_OF_EMPTY = 0.35
-SHARE_AT_TENFOLD = 0.80
-IDLE_OVER_TUNING = 1 / 3
+# Of `service/memory.py`.
 FLAT_MEMORY = 1 / 1.10
 
 _GROUPED = ("mobilenet-dw-fp32", "volume-g4-fp32", "convnext-dw7-fp16")
