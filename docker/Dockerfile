@@ -1,4 +1,4 @@
-# The images differ only in their base and their compiler. compose.yaml has the arguments of each.
+# The images differ only in their base and their compiler. workers.yaml has the arguments of each.
 ARG BASE=debian:bookworm-slim
 # hadolint ignore=DL3006
 FROM ${BASE}

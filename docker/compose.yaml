@@ -1,34 +1,18 @@
 # The API, Redis, PostgreSQL and this machine's workers. docs/containers.md says how to start it.
 name: hiptune
 
-x-broker: &broker redis://:${REDIS_PASSWORD:?see docs/containers.md}@${HEAD:-redis}:6379/0
-
-x-hiptune: &hiptune
-  restart: unless-stopped
-  cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
-  stop_grace_period: 20s
-
-x-build: &build
-  context: ..
-  dockerfile: docker/Dockerfile
-
-x-worker: &worker
-  <<: *hiptune
-  command: [worker]
-  environment:
-    HIPTUNE_BROKER: *broker
-    HIPTUNE_URL: http://${HEAD:-api}:8000
-    HIPTUNE_TOKEN: ${HIPTUNE_WORKER_TOKEN:?see docs/containers.md}
-  volumes: ["cache:/data"]
+include: [workers.yaml]
 
 services:
   api:
-    <<: *hiptune
-    image: hiptune:cpu
-    build: *build
+    image: hiptune:api
+    build: {context: .., dockerfile: docker/Dockerfile}
+    restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 20s
     environment:
-      HIPTUNE_BROKER: *broker
+      HIPTUNE_BROKER: redis://:${REDIS_PASSWORD:?see docs/containers.md}@${HEAD:-redis}:6379/0
       HIPTUNE_DB: postgresql://hiptune:${POSTGRES_PASSWORD:?see docs/containers.md}@postgres/hiptune
       HIPTUNE_READ_TOKEN: ${HIPTUNE_READ_TOKEN:?see docs/containers.md}
       HIPTUNE_TUNE_TOKEN: ${HIPTUNE_TUNE_TOKEN:?see docs/containers.md}
@@ -67,39 +51,5 @@ services:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s
 
-  worker-rocm:
-    <<: *worker
-    profiles: [rocm]
-    image: hiptune:rocm
-    build:
-      <<: *build
-      args:
-        BASE: rocm/dev-ubuntu-24.04:${ROCM_VERSION:-6.3.3}
-        BACKEND: hip
-        EXTRAS: ""
-    devices: [/dev/kfd, /dev/dri]
-    # The host's group that owns those devices. Its number differs between machines.
-    group_add: ["${RENDER_GID:-video}"]
-
-  worker-cuda:
-    <<: *worker
-    profiles: [cuda]
-    image: hiptune:cuda
-    build:
-      <<: *build
-      args: {BACKEND: cuda, EXTRAS: cuda}
-    deploy:
-      resources:
-        reservations:
-          devices:
-            - {driver: nvidia, count: all, capabilities: [gpu]}
-
-  worker-cpu:
-    <<: *worker
-    profiles: [cpu]
-    image: hiptune:cpu
-    build: *build
-
 volumes:
-  cache:
   postgres:

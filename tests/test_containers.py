@@ -24,8 +24,9 @@ def program(name):
     return path or (pytest.fail if REQUIRE_SERVERS else pytest.skip)(f"needs {name}")
 
 
-def compose(variables):
-    command = [program("docker-compose"), "--env-file", os.devnull, "--profile", "*", "config", "--format", "json"]
+def compose(variables, file="compose.yaml"):
+    options = ["--file", file, "--env-file", os.devnull, "--profile", "*"]
+    command = [program("docker-compose"), *options, "config", "--format", "json"]
     return subprocess.run(command, cwd=DOCKER, env=variables, capture_output=True, text=True)
 
 
@@ -49,6 +50,25 @@ def test_the_stack_has_no_default_secret(variables, missing):
 def test_the_stack_is_published_only_on_loopback(variables):
     services = json.loads(compose(variables).stdout)["services"].values()
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_no_two_services_build_one_tag(variables):
+    tags = [service["image"] for service in json.loads(compose(variables).stdout)["services"].values()]
+    assert len(set(tags)) == len(tags) == 6
+
+
+def test_a_machine_with_only_workers_needs_only_their_secrets():
+    own = {"HEAD": "head", "REDIS_PASSWORD": "one", "HIPTUNE_WORKER_TOKEN": "two"}
+    services = json.loads(compose(own, "workers.yaml").stdout)["services"]
+    assert services.keys() == {"worker-rocm", "worker-cuda", "worker-cpu"}
+    assert services["worker-cuda"]["environment"] == {
+        "HIPTUNE_BROKER": "redis://:one@head:6379/0",
+        "HIPTUNE_URL": "http://head:8000",
+        "HIPTUNE_TOKEN": "two",
+    }
+    assert "render" in services["worker-rocm"]["group_add"]
+    numbered = json.loads(compose(own | {"RENDER_GID": "993"}, "workers.yaml").stdout)["services"]
+    assert "993" in numbered["worker-rocm"]["group_add"]
 
 
 def test_the_stacks_settings_tune_a_problem_and_pass_its_health_checks(variables, postgres, tmp_path):
