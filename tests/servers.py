@@ -1,4 +1,4 @@
-"""A private Redis and PostgreSQL on loopback, for benchmarks and tests. Each has a password, and can be killed."""
+"""A private Redis, PostgreSQL and PgBouncer on loopback, for benchmarks and tests. Each has a password."""
 
 import os
 import pwd
@@ -9,8 +9,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -62,9 +62,38 @@ class _Server:
         family = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
         self._process.wait()
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        _signal_all(family, signal.SIGKILL)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its connections stay open meanwhile, and nothing answers on them."""
+        parent = psutil.Process(self._process.pid)
+        parent.suspend()
+        family = [parent, *parent.children()]
+        try:
+            _signal_all(family, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(family, signal.SIGCONT)
+
+    def _listens(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def _unprivileged(self) -> dict[str, Any]:
+        """How to start a program that refuses to run as root."""
+        how: dict[str, Any] = {"cwd": self._folder, "stdout": subprocess.DEVNULL}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        return how
+
+
+def _signal_all(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 class Redis(_Server):
@@ -77,13 +106,27 @@ class Redis(_Server):
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
 
     def start(self) -> None:
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", self.password, "--save", ""]
+        options = ["--bind", "127.0.0.1", *self._ports(), "--requirepass", self.password, "--save", ""]
         self._process = subprocess.Popen(["redis-server", *options], cwd=self._folder, stdout=subprocess.DEVNULL)
         wait_for(self._listens, START_SECONDS, "Redis's start")
 
-    def _listens(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+    def _ports(self) -> list[str]:
+        return ["--port", str(self.port)]
+
+
+class TlsRedis(Redis):
+    """It signs its own `certificate`, which is for the name localhost alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.certificate = self._folder / "certificate"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate"
+        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+        subprocess.run([*request.split(), *names], cwd=self._folder, check=True, capture_output=True)
+
+    def _ports(self) -> list[str]:
+        files = "--tls-cert-file certificate --tls-key-file key --tls-auth-clients no"
+        return ["--port", "0", "--tls-port", str(self.port), *files.split()]
 
 
 class Postgres(_Server):
@@ -92,16 +135,11 @@ class Postgres(_Server):
         if initdb is None:
             raise Missing("needs PostgreSQL's server")
         super().__init__()
-        self._programs = Path(initdb).resolve().parent
-        self._how: dict[str, Any] = {"cwd": self._folder, "stdout": subprocess.DEVNULL}
-        if os.geteuid() == 0:  # which PostgreSQL refuses
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
-            self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self.programs, self._how = Path(initdb).resolve().parent, self._unprivileged()
         (self._folder / "password").write_text(self.password)
         (self._folder / "password").chmod(0o644)
         options = ["--username=hiptune", "--pwfile=password", "--auth=md5", "--no-locale", "--encoding=UTF8"]
-        subprocess.run([self._programs / "initdb", *options, "--no-sync", "data"], check=True, **self._how)
+        subprocess.run([self.programs / "initdb", *options, "--no-sync", "data"], check=True, **self._how)
 
     def start(self) -> None:
         self._spawn()
@@ -118,13 +156,41 @@ class Postgres(_Server):
 
     def _spawn(self) -> None:
         options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]  # no syncs: Linux survives
-        self._process = subprocess.Popen([self._programs / "postgres", *options], stderr=subprocess.STDOUT, **self._how)
+        self._process = subprocess.Popen([self.programs / "postgres", *options], stderr=subprocess.STDOUT, **self._how)
 
     def _ready(self) -> bool:
         if self._process.poll() is not None:  # it refuses to start until a killed one's processes have gone
             self._spawn()
-        probe = [str(self._programs / "pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        probe = [str(self.programs / "pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port)]
         return subprocess.run(probe).returncode == 0
 
     def _url(self, name: str) -> str:
         return f"postgresql://hiptune:{self.password}@127.0.0.1:{self.port}/{name}"
+
+
+class PgBouncer(_Server):
+    """In transaction mode, where a client's next statement may meet another of PostgreSQL's connections."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if program is None:
+            raise Missing("needs pgbouncer")
+        super().__init__()
+        self._program, self._postgres = program, postgres
+        (self._folder / "users").write_text(f'"hiptune" "{postgres.password}"\n')
+        (self._folder / "settings").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = md5\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()  # an interrupt would wait for its clients
+        self._temporary.cleanup()
+
+    def start(self) -> None:
+        self._process = subprocess.Popen([self._program, "settings"], stderr=subprocess.STDOUT, **self._unprivileged())
+        wait_for(self._listens, START_SECONDS, "PgBouncer's start")
+
+    def new_database(self) -> str:
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")

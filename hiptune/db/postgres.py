@@ -26,7 +26,8 @@ def engine(url: URL) -> Engine:
             pool_size=CONNECTIONS,
             max_overflow=0,
             pool_pre_ping=True,  # so that a restart of PostgreSQL fails no later request
-            connect_args={"autocommit": True, "client_encoding": "utf8"},
+            # A prepared statement lives in one session, and behind PgBouncer the next call may meet another.
+            connect_args={"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None},
         )
     except ImportError:
         raise HiptuneError(

@@ -1,6 +1,8 @@
 """What only a networked database can get wrong. Tests marked `both_engines` cover the rest."""
 
 import asyncio
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -9,7 +11,8 @@ from sqlalchemy import make_url
 from hiptune import HiptuneError
 from hiptune.db.database import Database
 from hiptune.model.task import Progress, Report
-from tests.servers import free_port
+from tests.conftest import running as started
+from tests.servers import PgBouncer, free_port
 from tests.service.bare import AMD, NVIDIA, answer, refusal, serving, store
 from tests.service.running import GEMM
 
@@ -96,3 +99,35 @@ def test_a_heartbeat_waits_for_no_other_writer_and_numbers_pass_32_bits(location
         with running.database.write():
             assert running.dispatcher.heartbeat(lease, Progress(), [])
         assert len(running.http.get(f"/jobs?cursor={2**40}").json()["items"]) == 1
+
+
+@pytest.fixture
+def pgbouncer(postgres):
+    yield from started(lambda: PgBouncer(postgres))
+
+
+def test_everything_works_behind_a_pool_that_shares_connections_between_transactions(pgbouncer):
+    with serving(pgbouncer.new_database()) as running, ThreadPoolExecutor(8) as pool:
+        running.join(AMD)
+        running.http.post("/tune?wait=0", json=GEMM)
+        lease = running.dispatcher.claim(AMD).lease
+        assert all(pool.map(lambda _: running.dispatcher.heartbeat(lease, Progress(), []), range(30)))
+        running.dispatcher.report(lease, Report(answer=answer(GEMM), promote=True))
+        paths = [f"/best?op=gemm&shape={GEMM['shape']}", "/results", "/jobs", "/devices"] * 25 + ["/export"]
+        assert {response.status_code for response in pool.map(running.http.get, paths)} == {200}
+
+
+def test_a_dump_is_restored_as_the_manual_says(postgres, location, tmp_path):
+    with serving(location) as running:
+        running.join(AMD)
+        result = store(running.database, answer(GEMM))
+        dump = [postgres.programs / "pg_dump", "--format=custom", "--file=copy.dump", location]
+        subprocess.run(dump, cwd=tmp_path, check=True)
+    empty = postgres.new_database()
+    restore = [postgres.programs / "pg_restore", "--no-owner", "--no-acl", "--single-transaction", f"--dbname={empty}"]
+    subprocess.run([*restore, "copy.dump"], cwd=tmp_path, check=True)
+    with serving(empty) as restored:
+        assert restored.http.get("/best", params=GEMM).json()["id"] == result.id
+        assert restored.http.get(f"/results/{result.id}/binary").content == b"code"
+        later = store(restored.database, answer(GEMM, 2))  # its row's number follows the restored ones
+        assert [it["id"] for it in restored.http.get("/results").json()["items"]] == [later.id, result.id]

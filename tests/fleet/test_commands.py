@@ -17,7 +17,8 @@ from hiptune.cli.serving import serve  # noqa: F401 - adds these commands
 from hiptune.db.database import Database
 from hiptune.service.fleet.broker import Broker
 from hiptune.service.http.server import listen
-from tests.servers import free_port
+from tests.conftest import running
+from tests.servers import TlsRedis, free_port
 from tests.service.bare import AMD, answer, serving, store
 from tests.service.running import GEMM
 
@@ -111,6 +112,25 @@ def test_a_broker_that_is_down_is_named_without_its_password():
     ) as error:
         Broker(f"redis://me:se%2Fcret@127.0.0.1:{port}/3").check()
     assert "cret" not in str(error.value)
+
+
+@pytest.fixture
+def tls_redis():
+    yield from running(TlsRedis)
+
+
+def test_a_broker_over_tls_must_have_a_trusted_certificate_for_its_own_name(tls_redis, monkeypatch):
+    def check(host, query=""):
+        Broker(f"rediss://:{tls_redis.password}@{host}:{tls_redis.port}/0{query}").check()
+
+    with pytest.raises(HiptuneError, match=r"self.signed certificate"):
+        check("localhost")
+    for query in (f"?ssl_ca_certs={tls_redis.certificate}", ""):
+        if not query:
+            monkeypatch.setenv("SSL_CERT_FILE", str(tls_redis.certificate))  # trusted by the whole machine
+        check("localhost", query)
+        with pytest.raises(HiptuneError, match=r"not valid for '127\.0\.0\.1'"):
+            check("127.0.0.1", query)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 from hiptune.model.errors import HiptuneError, invalid
 
@@ -32,11 +32,13 @@ class Broker:
 
     def __init__(self, url: str) -> None:
         self.name = _shown(url)
+        url, _, files = url.partition("?")  # a query would replace all the settings for TLS
+        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, **dict(parse_qsl(files))}
         self._app = Celery("hiptune", set_as_current=False, fixups=[])
         self._app.conf.update(
             broker_read_url=url,  # CELERY_BROKER_URL, set for some other program, would override `broker_url`
             broker_write_url=url,
-            broker_use_ssl=url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},  # unchecked by default
+            broker_use_ssl=url.startswith("rediss:") and tls,
             broker_transport_options={
                 "socket_timeout": _TIMEOUT_SECONDS,
                 "socket_connect_timeout": _TIMEOUT_SECONDS,
