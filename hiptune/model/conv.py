@@ -21,6 +21,7 @@ from hiptune.model.problem import (
     lower_case,
     read_shape,
 )
+from hiptune.model.record import later_field
 
 _LAYOUTS = dict.fromkeys(("ncw", "ncl", "ncdhw", "channels_first"), "nchw") | dict.fromkeys(
     ("nwc", "nlc", "ndhwc", "channels_last", "channels_last_3d"), "nhwc"
@@ -54,6 +55,7 @@ class Windowed(Problem):
     filter: Extents
     stride: Extents = (1,)
     pad: Pads = (0,)
+    pad_end: Pads | None = later_field(None)  # None while it equals `pad`
     dilation: Extents = (1,)
     groups: Extent = 1
     layout: Annotated[Literal["nchw", "nhwc"], BeforeValidator(_layout)] = "nchw"
@@ -65,11 +67,19 @@ class Windowed(Problem):
         return len(self.input)
 
     @property
+    def end_pads(self) -> tuple[int, ...]:
+        """The padding after the image along each dimension."""
+        return self.pad_end or self.pad
+
+    @property
+    def padded_extents(self) -> tuple[int, ...]:
+        return tuple(map(sum, zip(self.pad, self.input, self.end_pads, strict=True)))
+
+    @property
     def output_extents(self) -> tuple[int, ...]:
-        dimensions = zip(self.input, self.filter, self.stride, self.pad, self.dilation, strict=True)
+        dimensions = zip(self.padded_extents, self.filter, self.stride, self.dilation, strict=True)
         return tuple(
-            (extent + 2 * pad - dilation * (taps - 1) - 1) // stride + 1
-            for extent, taps, stride, pad, dilation in dimensions
+            (padded - dilation * (taps - 1) - 1) // stride + 1 for padded, taps, stride, dilation in dimensions
         )
 
     @property
@@ -88,15 +98,18 @@ class Windowed(Problem):
         if self.c % self.groups:
             raise invalid("groups", f"{self.groups} does not divide the {self.c} input channels")
         dilations = zip(self._per_dimension("dilation"), self.filter, strict=True)
+        pad = self._per_dimension("pad")
+        pad_end = self._per_dimension("pad_end") if self.pad_end else pad
         problem = self._with(
             stride=self._per_dimension("stride"),
-            pad=self._per_dimension("pad"),
+            pad=pad,
+            pad_end=None if pad_end == pad else pad_end,
             dilation=tuple(dilation if taps > 1 else 1 for dilation, taps in dilations),
         )
-        for axis, outputs in enumerate(problem.output_extents):
-            padded = problem.input[axis] + 2 * problem.pad[axis]
+        for axis, (padded, outputs) in enumerate(zip(problem.padded_extents, problem.output_extents, strict=True)):
             if padded > MAX_EXTENT:
-                raise invalid("pad", f"the padded input has {padded} elements along an axis, over {MAX_EXTENT}")
+                field = "pad_end" if pad_end[axis] > pad[axis] else "pad"
+                raise invalid(field, f"the padded input has {padded} elements along an axis, over {MAX_EXTENT}")
             if outputs < 1:
                 reach = problem.dilation[axis] * (problem.filter[axis] - 1) + 1
                 raise invalid("filter", f"reaches over {reach} elements, larger than the padded input's {padded}")
@@ -148,14 +161,19 @@ class Conv(Windowed, Epilogue):
         problem = self._settled_window()
         if self.k % self.groups:
             raise invalid("groups", f"{self.groups} does not divide the {self.k} output channels")
-        if self.direction != "forward" and self.epilogue_fields:
-            raise invalid(self.epilogue_fields[0], f"applies only to forward convolutions, not {self.direction}")
+        if self.direction == "backward_weight" and self.epilogue_fields:
+            raise invalid(self.epilogue_fields[0], "applies only to forward and backward_data, not backward_weight")
         if prod(self.filter) == 1:
             problem = problem._with(mode="cross_correlation")
         written = {"forward": "output_batch_stride", "backward_data": "input_batch_stride"}
         outputs = problem.output_extents
         weights, features = (self.c // self.groups, self.filter), (self.k, outputs)
         return problem._settled_batches(self.k * prod(outputs), written.get(self.direction), weights, features)
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        fused_gradient = self.direction == "backward_data" and self.epilogue_fields
+        return super().extensions | {"backward_data_epilogue"} if fused_gradient else super().extensions
 
     @property
     def weights(self) -> Operand:
@@ -171,7 +189,9 @@ class Conv(Windowed, Epilogue):
     def inputs(self) -> tuple[Operand, ...]:
         if self.direction == "forward":
             return (self.image, self.weights, *self._epilogue_inputs(self.k))
-        return (self.features, self.weights) if self.direction == "backward_data" else (self.image, self.features)
+        if self.direction == "backward_data":
+            return (self.features, self.weights, *self._epilogue_inputs(self.c))
+        return (self.image, self.features)
 
     @property
     def output(self) -> Operand:

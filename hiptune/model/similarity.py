@@ -73,7 +73,7 @@ def _exceptions(problem: Problem) -> tuple[set[str], set[str]]:
         minor |= {"bias", "activation"}
     if isinstance(problem, Windowed):
         patterns |= {"filter", "stride", "dilation"}
-        minor.add("pad")
+        minor |= {"pad", "pad_end"}
     if isinstance(problem, Conv):
         minor.add("mode")
     return patterns, minor
