@@ -8,7 +8,7 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.errors import invalid
 from hiptune.model.gemm import Gemm
-from hiptune.model.plan import Config, Operand
+from hiptune.model.plan import Config, Fill, Operand
 from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Extent, read_shape
 from hiptune.model.transform import Transform
@@ -20,6 +20,7 @@ __all__ = [
     "DType",
     "DeviceInfo",
     "Extent",
+    "Fill",
     "Gemm",
     "Im2col",
     "Op",

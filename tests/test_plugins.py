@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+from configparser import ConfigParser
 from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
@@ -51,7 +53,8 @@ def visible(*folders):
             yield
         finally:
             forget_plugins()
-            sys.modules.pop("small", None)
+            for name in [name for name in sys.modules if name.partition(".")[0] in ("small", "hiptune_stereo")]:
+                del sys.modules[name]
 
 
 def hiptune(*arguments):
@@ -137,6 +140,25 @@ def test_the_examples_are_right_in_other_dtypes_shapes_and_configs(example):
         for config in map(space.config, (0, random.randrange(len(space)))):
             cases.append((problem, registry.Candidate(template, config, template.program(problem, device, config))))
     assert [entry.failure for entry in check_all(cases, device)] == [None] * len(cases)
+
+
+def test_the_first_releases_example_runs_unchanged(tmp_path):
+    """Its files are those of that release, and must never be edited."""
+    released = shutil.copytree(ROOT / "tests/plugins/released", tmp_path / "plugin")
+    project = tomllib.loads((released / "pyproject.toml").read_text())["project"]
+    (info := released / "hiptune_stereo-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: hiptune-stereo\nVersion: 1.0\n")
+    entries = ConfigParser()
+    entries.read_dict(project["entry-points"])
+    with (info / "entry_points.txt").open("w") as file:
+        entries.write(file)
+    with visible(released):
+        device, cases = device_for(FORWARD).info, []
+        for name, fields in [("sliding_volume", VOLUME | {"dtype": "fp16"}), ("shallow_gemm", SHALLOW)]:
+            problem = parse_problem(fields)
+            cases.append((problem, registry.default_candidate(problem, device, [name])))
+            assert cases[-1][1].template.file.is_relative_to(released)
+        assert [entry.failure for entry in check_all(cases, device)] == [None, None]
 
 
 def test_a_plugins_reference_rejects_a_wrong_kernel(example):
@@ -277,8 +299,10 @@ def test_a_package_that_cannot_load_is_named(site, tmp_path, group, name, code, 
     ("group", "member", "cause"),
     [
         ("ops", "def settled(self): return 1 / 0", "read a problem: ZeroDivisionError"),
-        ("ops", "inputs = property(lambda it: [it.operand(name, [1]) for name in 'abc'])", "one or two inputs"),
-        ("ops", "inputs = property(lambda it: [it.operand('bias', [1])])", "one or two inputs"),
+        ("ops", "inputs = property(lambda it: [it.operand(name, [1]) for name in 'aba'])", "distinct names"),
+        ("ops", "inputs = property(lambda it: [it.operand('bias', [1])])", "distinct names"),
+        ("ops", "inputs = property(lambda it: [it.operand('x', [1], dtype='int4')])", "packed_axis"),
+        ("ops", "inputs = property(lambda it: [it.operand('x', [1], dtype='int3')])", "int3"),
         ("ops", "output = property(lambda it: it.operand('out', [2], [0]))", "share an address"),
         ("templates", "def space(*_): return 1 / 0", "give its space: ZeroDivisionError"),
         ("templates", "def build(*_): return None", "build the config"),

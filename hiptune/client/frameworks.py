@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from hiptune.devices.base import DeviceError, Launcher
-from hiptune.model.dtype import DType
 from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import WORKSPACE
 
@@ -18,13 +17,6 @@ Array = Any
 # Device, dtype, shape and strides, in whatever form is quickest to get and to compare.
 Layout = tuple[Any, Any, Any, Any]
 
-DTYPE_NAMES = {
-    DType.FP64: "float64",
-    DType.FP32: "float32",
-    DType.TF32: "float32",
-    DType.FP16: "float16",
-    DType.BF16: "bfloat16",
-}
 _HOST_ALIGNMENT = 256
 
 
@@ -33,7 +25,7 @@ class Framework(ABC):
     device: str  # where operands must be, as `describe` spells it
     layout: Callable[[Array], Layout]
     address: Callable[[Array], int]
-    byte: Any  # the dtype
+    dtype: Callable[[str], Any]  # the library's own, by its name
     stream: Callable[[], int] = staticmethod(lambda: 0)
 
     @abstractmethod
@@ -53,7 +45,7 @@ class Framework(ABC):
 
     def launcher(self, launchers: Sequence[Launcher], workspace_bytes: int) -> Callable[[dict[str, int]], None]:
         """Runs a plan on the current stream, given the operands' addresses, which it trusts."""
-        scratch = self.allocator((workspace_bytes,), (1,), self.byte)
+        scratch = self.allocator((workspace_bytes,), (1,), self.dtype("uint8"))
         address, current_stream = self.address, self.stream
 
         def launch(addresses: dict[str, int]) -> None:
@@ -76,7 +68,7 @@ class Framework(ABC):
 class Numpy(Framework):
     array_type = np.ndarray
     device = "cpu"
-    byte = np.dtype(np.uint8)
+    dtype = np.dtype  # which knows bfloat16 and the fp8 types once ml_dtypes has been imported
 
     def __init__(self) -> None:
         self.layout = lambda array: (None, array.dtype, array.shape, array.strides)
@@ -111,7 +103,7 @@ class Torch(Framework):
         self._device = torch.device(device)
         self.array_type = torch.Tensor
         self.device = device
-        self.byte = torch.uint8
+        self.dtype = partial(getattr, torch)
         self.layout = lambda tensor: (tensor.device, tensor.dtype, tensor.shape, tensor.stride())
         self.address = torch.Tensor.data_ptr
 

@@ -50,7 +50,7 @@ class _Caller:
         self._optional_batch = optional_batch = result.problem.op == "gemm" and out.shape[0] == 1
         self._inputs = [Slot(operand, optional_batch, framework) for operand in inputs]
         self._out = Slot(out, optional_batch, framework)
-        self._clashes = [(operand.name, clashing_distances(operand, out)) for operand in inputs]
+        self._clashes = [(operand, clashing_distances(operand, out)) for operand in inputs]
         self._framework = framework
         self._launch = launch
         self._allocators: dict[bool, Callable[[], Array]] = {}
@@ -65,7 +65,7 @@ class _Caller:
             addresses[slot.name] = slot.address(array)
         if out is None:
             unbatched = self._optional_batch and operands[0].ndim == operands[1].ndim == 2
-            out = (self._allocators.get(unbatched) or self._allocator(unbatched, operands[0]))()
+            out = (self._allocators.get(unbatched) or self._allocator(unbatched))()
             addresses[OUT] = framework.address(out)
         elif isinstance(out, framework.array_type):
             addresses[OUT] = self._out.address(out)
@@ -75,18 +75,22 @@ class _Caller:
         self._launch(addresses)
         return out
 
-    def _allocator(self, unbatched: bool, like: Array) -> Callable[[], Array]:
+    def _allocator(self, unbatched: bool) -> Callable[[], Array]:
         form = self._out.forms[unbatched]
-        self._allocators[unbatched] = self._framework.allocator(form.shape, form.strides, like.dtype)
+        try:
+            dtype = self._framework.dtype(form.dtype.array_type)
+        except TypeError:
+            raise invalid(OUT, f"NumPy has no {form.dtype.array_type} until ml_dtypes is imported") from None
+        self._allocators[unbatched] = self._framework.allocator(form.shape, form.strides, dtype)
         return self._allocators[unbatched]
 
     def _check_out(self, out: Array, addresses: dict[str, int]) -> None:
         if not self._framework.writable(out):
             raise invalid(OUT, "is read-only")
-        for name, distances in self._clashes:
-            distance = addresses[name] - addresses[OUT]
-            if distance in distances and (distance or name != "addend"):
-                raise invalid(OUT, f"overlaps {name}; it may share memory only by being the addend")
+        for operand, distances in self._clashes:
+            distance = addresses[operand.name] - addresses[OUT]
+            if distance in distances and (distance or operand.role != "addend"):
+                raise invalid(OUT, f"overlaps {operand.name}; it may share memory only by being the addend")
 
     def _call_through_dlpack(self, operands: Sequence[Array], out: Array | None) -> Array:
         views = [self._adopted(slot.name, array) for slot, array in zip(self._inputs, operands, strict=True)]

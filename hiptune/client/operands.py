@@ -1,6 +1,6 @@
 """Checking that an array is what a plan expects. A kernel trusts its pointers, so this is the only guard."""
 
-from hiptune.client.frameworks import DTYPE_NAMES, Array, Framework, Layout
+from hiptune.client.frameworks import Array, Framework, Layout
 from hiptune.model.errors import invalid
 from hiptune.model.plan import Operand
 
@@ -37,8 +37,8 @@ class Slot:
         device, dtype, shape, strides = self._framework.describe(array)
         if device != self._framework.device:
             raise invalid(self.name, f"expected device {self._framework.device}, got {device}")
-        if dtype != DTYPE_NAMES[self.forms[0].dtype]:
-            raise invalid(self.name, f"expected dtype {DTYPE_NAMES[self.forms[0].dtype]}, got {dtype}")
+        if dtype != self.forms[0].dtype.array_type:
+            raise invalid(self.name, f"expected dtype {self.forms[0].dtype.array_type}, got {dtype}")
         form = next((form for form in self.forms if form.shape == shape), None)
         if form is None:
             shapes = " or ".join(str(form.shape) for form in self.forms)

@@ -60,11 +60,8 @@ def _clash(kind: type[Problem], other: type[Problem]) -> str | None:
     return None
 
 
-def parse_problem(request: Mapping[str, Any] | Problem, *, sized: bool = True) -> Problem:
-    """Read a JSON object or a query's strings as a settled problem, or raise `HiptuneError`.
-
-    Unless `sized`, calling `check_size` is left to the caller, which can spare a stored problem that cost.
-    """
+def parse_problem(request: Mapping[str, Any] | Problem) -> Problem:
+    """Read a JSON object or a query's strings as a settled problem, or raise `HiptuneError`."""
     if isinstance(request, Problem):
         return request.settled()
     if not isinstance(request, Mapping):
@@ -77,7 +74,7 @@ def parse_problem(request: Mapping[str, Any] | Problem, *, sized: bool = True) -
         hint = "a plugin's op needs its package in both the service and the client"
         raise invalid("op", f"must be one of {', '.join(PROBLEM_TYPES)}, got {op!r:.60}; {hint}")
     if op in _BUILT_IN:
-        return _parse(_BUILT_IN[op], fields, sized)
+        return _parse(_BUILT_IN[op], fields)
     plugin = plugins.installed("op")[op]
     with plugin.blamed("read a problem"):
         problem = _parse(PROBLEM_TYPES[op], fields)
@@ -85,7 +82,7 @@ def parse_problem(request: Mapping[str, Any] | Problem, *, sized: bool = True) -
     return problem
 
 
-def _parse(kind: type[Problem], fields: dict[str, Any], sized: bool = True) -> Problem:
+def _parse(kind: type[Problem], fields: dict[str, Any]) -> Problem:
     shape = fields.pop("shape", None)
     if shape is not None and not isinstance(shape, str):
         raise invalid("shape", f"must be a string of extents like 512x512x512, got {shape!r:.60}")
@@ -99,8 +96,7 @@ def _parse(kind: type[Problem], fields: dict[str, Any], sized: bool = True) -> P
         if named[name] != value:
             raise invalid(name, f"{named[name]} contradicts shape, which says {value}")
     problem = problem.settled()
-    if sized:
-        check_size(problem)
+    check_size(problem)
     return problem
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
-from hiptune.model.plan import OUT, WORKSPACE, Operand, packed_strides
+from hiptune.model.dtype import DType
+from hiptune.model.plan import OUT, WORKSPACE, Fill, Operand, packed_strides
 from hiptune.model.plugins import Plugin
 from hiptune.model.problem import Problem
 
@@ -15,11 +16,10 @@ RESERVED_FIELDS = frozenset({
     "onnx_dim", "out", "problem", "sampler", "seconds", "seed", "shape", "template", "templates", "token", "trials",
     "tune", "url", "wait",
 })  # fmt: skip
-_RESERVED_INPUTS = (OUT, WORKSPACE, "bias", "addend")  # the verifier and the client give each a meaning
 
 
 class Op(Problem):
-    """One or two inputs, and a result whose every element is a sum that `reference_file` spells out.
+    """Inputs, and a result whose every element is a sum that `reference_file` spells out.
 
     The reference is part of the type, so a trial child gets it with the problem and never looks for plugins.
     """
@@ -39,9 +39,20 @@ class Op(Problem):
     def settled(self) -> Self:
         return self
 
-    def operand(self, name: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> Operand:
-        """Of the problem's dtype, and row-major unless `strides` are given."""
-        return self._operand(name, tuple(shape), packed_strides(shape) if strides is None else tuple(strides))
+    def operand(
+        self,
+        name: str,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        *,
+        dtype: DType | None = None,
+        fill: Fill | None = None,
+        packed_axis: int | None = None,
+    ) -> Operand:
+        """Row-major and of the problem's dtype, unless it is told otherwise."""
+        declared = {"dtype": dtype or self.dtype, "fill": fill or Fill(), "packed_axis": packed_axis}
+        strides = packed_strides(shape) if strides is None else strides
+        return Operand.model_validate({"name": name, "shape": shape, "strides": strides, **declared})
 
 
 def load_op(plugin: Plugin) -> type[Op]:
@@ -60,11 +71,13 @@ def load_op(plugin: Plugin) -> type[Op]:
 
 def check_operands(plugin: Plugin, problem: Problem) -> None:
     """The verifier would judge any other problem on memory that it never filled."""
-    names = [operand.name for operand in problem.inputs]
-    if len(names) not in (1, 2) or len(set(names) - set(_RESERVED_INPUTS)) < len(names):
-        reserved = ", ".join(_RESERVED_INPUTS)
-        raise plugin.fault(f"must have one or two inputs, with distinct names other than {reserved}, and has {names}")
-    if problem.output.name != OUT or problem.output.overlaps_itself:
-        raise plugin.fault(f"must have an output named {OUT!r}, no two of whose elements share an address")
-    if any(operand.dtype != problem.dtype or not operand.shape for operand in problem.operands):
-        raise plugin.fault("must give every operand the problem's dtype and at least one axis")
+    names, out = [operand.name for operand in problem.inputs], problem.output
+    if not names or len({it.name for it in problem.inputs if it.role == "input"} - {OUT, WORKSPACE}) < len(names):
+        raise plugin.fault(f"must have inputs with distinct names, not out, workspace, bias or addend, and has {names}")
+    if out.name != OUT or out.overlaps_itself or out.dtype.bits < 8 or out.dtype is DType.E8M0:
+        raise plugin.fault(f"must have an output named {OUT!r} that can be 0, no two of whose values share an address")
+    for it in problem.operands:
+        if not it.shape or it.packed_axis not in (range(len(it.shape)) if it.dtype.bits == 4 else [None]):
+            raise plugin.fault(f"must give {it.name} at least one axis, and a packed_axis just if it has a 4-bit type")
+        if it.fill.low > it.fill.high or (it.dtype is DType.E8M0 and it.fill.rule != "scales"):
+            raise plugin.fault(f"must give {it.name} a fill that its type can hold, and has {it.fill}")

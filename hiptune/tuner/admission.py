@@ -22,7 +22,7 @@ _CPU_REFERENCE_FLOPS = 7e8  # from 3e8 to 1.3e9, as a sum strides through memory
 _CPU_KERNEL_FLOPS = 3e9  # the tiled product; the direct kernels are up to nine times faster
 _CPU_FIBERS = 1.6e7  # started and run to their end, which is all the cost of a tile that is nearly empty
 _CPU_ELEMENTS = 5e6  # filled, given intervals and compared, on integers and again on floats
-_CPU_RUNS = 6  # in the shortest search: one trial, four in the race, and the second check
+_CPU_RUNS = 9  # in the shortest search: one trial, four in the race, and the winner's checks
 _CPU_SECONDS_FOR_TRIALS = 60.0  # where the budget names only trials
 
 

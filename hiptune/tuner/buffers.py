@@ -1,17 +1,23 @@
 """Device memory for one job: sets of operands between guard bands."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from hiptune.devices.base import Device
 from hiptune.model.plan import WORKSPACE
 from hiptune.model.problem import Problem
-from hiptune.tuner.verifier_source import GUARD_BYTES
 
-POISON = 0xFF  # as every byte of a number, a NaN in every format
+GUARD_BYTES = 2**16
+POISON = 0xFF  # as every byte of a number, a NaN in most formats
 
 
 def guarded_size(size: int) -> int:
     return -(-size // 256) * 256 + 2 * GUARD_BYTES
+
+
+def starts(sizes: Mapping[str, int]) -> dict[str, int]:
+    """Of each buffer, in the allocation that holds them all."""
+    return dict(zip(sizes, accumulate(map(guarded_size, sizes.values()), initial=GUARD_BYTES), strict=False))
 
 
 def input_sizes(problem: Problem) -> dict[str, int]:
@@ -26,11 +32,7 @@ class Buffers:
         self.sizes = dict(sizes)
         self.size = sum(map(guarded_size, sizes.values()))
         self.start = device.allocate(self.size)
-        self.addresses: dict[str, int] = {}
-        cursor = self.start
-        for name, size in sizes.items():
-            self.addresses[name] = cursor + GUARD_BYTES
-            cursor += guarded_size(size)
+        self.addresses = {name: self.start + start for name, start in starts(sizes).items()}
         self.poison()
 
     def poison(self) -> None:
@@ -54,10 +56,11 @@ class Scratch:
             smaller.close()
         return self._buffers.addresses[WORKSPACE]
 
-    def poisoned(self, size: int) -> int:
+    def guarded(self, size: int) -> int:
         """With guard bands on both sides of the first `size` bytes."""
         address = self.address(size)
-        self._device.fill(address - GUARD_BYTES, POISON, size + 2 * GUARD_BYTES)
+        for band in (address - GUARD_BYTES, address + size):
+            self._device.fill(band, POISON, GUARD_BYTES)
         return address
 
     def close(self) -> None:

@@ -10,14 +10,14 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import Plan, Program
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
-from hiptune.tuner.compiles import binary_of
+from hiptune.tuner.compiles import binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 from hiptune.tuner.verifier_source import verifier_source
 
 
 def check_all(cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, ordinal: int = 0) -> Iterator[Entry]:
-    """Each candidate's fate, on integers and on random floats."""
+    """Each candidate's fate, after the checks that a winner gets."""
     workers = 2 if len(cases) == 1 else None
     with closing(Sandbox(device, ordinal)) as sandbox, CompilePool(device.backend, device.target, workers) as pool:
         compiling = [(pool.submit(verifier_source(p)), pool.submit(candidate.program.source)) for p, candidate in cases]
@@ -25,9 +25,9 @@ def check_all(cases: Sequence[tuple[Problem, Candidate]], device: DeviceInfo, or
             entry = Entry(candidate)
             sandbox.load(problem, verifier.result())
             try:
-                entry.binary = binary_of(compiled)
+                entry.binaries = binaries_of([compiled] * len(candidate.program.plan.launches))
                 entry.time_us = sandbox.trial(entry.runnable, None)
-                sandbox.verify(entry.runnable, integers=False)
+                sandbox.confirm(entry.runnable)
             except Failure as failure:
                 entry.failure = failure
             yield entry
@@ -47,4 +47,4 @@ def verified_binary(result: Result, source: str, device: DeviceInfo, ordinal: in
     if entry.failure:
         detail = f"Result {result.id} failed on this machine ({entry.failure.outcome}): {entry.failure.detail}"
         raise HiptuneError(detail, entry.failure.outcome)
-    return entry.binary
+    return entry.binaries[0]

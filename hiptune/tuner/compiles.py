@@ -1,10 +1,14 @@
-"""Gives one search's entries their binaries. A source that several of them need is compiled once."""
+"""Gives one search's entries their binaries. A source that several of them need is compiled once.
 
+A trial may run from a program's pieces, which compile sooner. Only the binary of its whole source is served.
+"""
+
+from collections.abc import Iterable
 from concurrent.futures import Future
 
 from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
-from hiptune.tuner.entry import Entry
+from hiptune.model.plan import Program
 from hiptune.tuner.sandbox import Failure
 
 
@@ -20,13 +24,16 @@ class Compiles:
             future = self._futures[source] = self._pool.submit(source)
         return future
 
-    def make_whole(self, entry: Entry) -> None:
-        """Replace an entry's pieces with the binary of its whole source, which has yet to be verified."""
-        entry.binary, entry.pieces = binary_of(self.start(entry.candidate.program.source)), ()
+    def for_trial(self, program: Program) -> list[Future[bytes]]:
+        """The binary of each launch."""
+        return [self.start(piece) for piece in program.pieces] or self.whole(program)
+
+    def whole(self, program: Program) -> list[Future[bytes]]:
+        return [self.start(program.source)] * len(program.plan.launches)
 
 
-def binary_of(compiled: Future[bytes]) -> bytes:
+def binaries_of(compiles: Iterable[Future[bytes]]) -> list[bytes]:
     try:
-        return compiled.result()
+        return [compiled.result() for compiled in compiles]
     except CompileError as error:
         raise Failure("compile_error", str(error)) from None

@@ -1,5 +1,6 @@
 """A candidate's record in a search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hiptune.kernels.registry import Candidate
@@ -12,16 +13,14 @@ from hiptune.tuner.sandbox import Failure
 @dataclass(eq=False)
 class Entry:
     candidate: Candidate
-    binary: bytes = b""
+    binaries: Sequence[bytes] = ()  # the one that holds each launch's kernel
     time_us: float = float("inf")
     failure: Failure | None = None
-    pieces: tuple[bytes, ...] = ()  # the program's, which stand in until its whole `binary` is needed
 
     @property
     def runnable(self) -> Runnable:
-        candidate, plan = self.candidate, self.candidate.program.plan
-        binaries = self.pieces or [self.binary] * len(plan.launches)
-        return Runnable(binaries, plan, candidate.template.method(candidate.config))
+        candidate = self.candidate
+        return Runnable(self.binaries, candidate.program.plan, candidate.template.method(candidate.config))
 
     def trial(self, device: DeviceInfo) -> Trial:
         return Trial(

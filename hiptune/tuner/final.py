@@ -1,10 +1,10 @@
-"""Picks the winner: races the finalists and the stored best, then checks the fastest again on random floats."""
+"""Picks the winner: races the finalists and the stored best, then puts the fastest through every check."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from hiptune.tuner.compiles import Compiles
+from hiptune.tuner.compiles import Compiles, binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 
@@ -52,10 +52,8 @@ def run_final(
             if rival and beaten and may_answer:
                 return Verdict(rival, is_best=True, raced=samples)
             try:
-                if entry.pieces:  # the binary that is served passes every check itself
-                    compiles.make_whole(entry)
-                    sandbox.verify(entry.runnable, integers=True)
-                sandbox.verify(entry.runnable, integers=False)
+                entry.binaries = binaries_of(compiles.whole(entry.candidate.program))
+                sandbox.confirm(entry.runnable)
             except Failure as failure:
                 entry.failure = failure
             else:

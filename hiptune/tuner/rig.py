@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 from statistics import median
 
 from hiptune.devices.backends import open_device
@@ -13,7 +13,7 @@ from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.plan import OUT, WORKSPACE, Plan
 from hiptune.model.problem import Problem
 from hiptune.tuner.buffers import Buffers, input_sizes
-from hiptune.tuner.verifier import Verifier
+from hiptune.tuner.verifier import FRESH, Setting, Verifier
 
 MAX_SETS = 64
 _MAX_RUNS = 128  # in one graph
@@ -41,7 +41,7 @@ def operand_sets(problem: Problem, device: DeviceInfo) -> int:
 
 class _Loaded:
     def __init__(self, device: Device, runnable: Runnable, owner: ExitStack) -> None:
-        self._device, self._owner = device, owner
+        self._device, self._owner, self.runnable = device, owner, runnable
         modules = {binary: owner.enter_context(closing(device.load(binary))) for binary in set(runnable.binaries)}
         homes = zip(runnable.binaries, runnable.plan.launches, strict=True)
         self._launchers = [modules[binary].launcher(launch) for binary, launch in homes]
@@ -67,7 +67,7 @@ class Rig:
         self._job.close()
         self._problem = problem
         self._verifier = self._job.enter_context(closing(Verifier(self._device, problem, verifier_binary)))
-        self._sets: list[Mapping[str, int]] = []
+        self._sets: list[Buffers] = []
 
     def release(self) -> None:
         self._job.close()
@@ -77,21 +77,31 @@ class Rig:
         self._verifier.expect(method, integers)
 
     def verify(self, runnable: Runnable, integers: bool) -> None:
-        with ExitStack() as owner:
-            self._verify(_Loaded(self._device, runnable, owner), runnable, integers)
-
-    def trial(self, runnable: Runnable, best_us: float | None) -> float:
-        """Verify on integers, then time. The verified run is also the probe that drops the hopeless."""
+        """Integers show every fault but a loss of precision, so the checks of a kernel in use need only those."""
         with ExitStack() as owner:
             loaded = _Loaded(self._device, runnable, owner)
-            probe_us = self._verify(loaded, runnable, integers=True)
+            self._check(loaded, integers)
+            if integers:
+                loaded.graph(self._runs(runnable.plan.workspace_bytes, _LONGEST_GRAPH_US, 1)).time_us()
+                self._check_in_use(loaded)
+
+    def trial(self, runnable: Runnable, best_us: float | None) -> float:
+        """Verify on integers, then time. The verified run is also the probe that drops the hopeless.
+
+        A new leader is checked again after its timed runs, or one that skips their work would mislead the search.
+        """
+        with ExitStack() as owner:
+            loaded = _Loaded(self._device, runnable, owner)
+            probe_us = self._check(loaded, integers=True)
             if probe_us > _LONGEST_GRAPH_US or (best_us and probe_us > _HOPELESS * best_us + _COLD_START_US):
                 return probe_us
             runs = self._runs(runnable.plan.workspace_bytes, min(probe_us, best_us or probe_us), _TRIAL_GRAPH_US)
             graph = loaded.graph(runs)
             first_us = graph.time_us()
             later = [graph.time_us() for _ in range(min(3, int(_TRIAL_US / first_us)))]
-            return median(later or [first_us]) / len(runs)
+            if (time_us := median(later or [first_us]) / len(runs)) < (best_us or inf):
+                self._check_in_use(loaded)
+            return time_us
 
     def race(self, runnables: Sequence[Runnable], expected_us: float) -> list[list[float]]:
         """Samples of each one's time, taken in turns so that a drifting clock treats all alike."""
@@ -104,22 +114,26 @@ class Rig:
                 rounds = [[graph.time_us() for graph in graphs] for _ in range(count)]
         return [[time_us / len(runs) for time_us in samples] for samples in zip(*rounds, strict=True)]
 
-    def _verify(self, loaded: _Loaded, runnable: Runnable, integers: bool) -> float:
+    def _check(self, loaded: _Loaded, integers: bool, setting: Setting = FRESH) -> float:
         times: list[float] = []
 
         def run(buffers: Mapping[str, int]) -> None:
             times.append(loaded.graph([buffers]).time_us())
 
-        self._verifier.check(run, runnable.plan.workspace_bytes, runnable.method, integers)
+        self._verifier.check(run, loaded.runnable.plan.workspace_bytes, loaded.runnable.method, integers, setting)
         return times[0]
+
+    def _check_in_use(self, loaded: _Loaded) -> None:
+        for setting in self._verifier.settings_in_use(loaded.runnable.plan.workspace_bytes):
+            self._check(loaded, True, setting)
 
     def _runs(self, workspace_bytes: int, run_us: float, graph_us: float) -> Sequence[Mapping[str, int]]:
         """The buffers of each run in a graph: whole turns of the operand sets, as far as its length allows."""
         sets = min(operand_sets(self._problem, self._device.info), ceil(_LONGEST_GRAPH_US / run_us))
         sizes = input_sizes(self._problem) | {OUT: self._problem.output.span_bytes}
         while len(self._sets) < sets:
-            self._sets.append(self._job.enter_context(closing(Buffers(self._device, sizes))).addresses)
+            self._sets.append(self._job.enter_context(closing(Buffers(self._device, sizes))))
             self._verifier.fill(self._sets[-1], seed=len(self._sets))
         workspace = {WORKSPACE: self._verifier.scratch.address(workspace_bytes)}
         turns = min(ceil(graph_us / (run_us * sets)), _MAX_RUNS // sets)
-        return [{**buffers, **workspace} for buffers in self._sets[:sets]] * turns
+        return [buffers.addresses | workspace for buffers in self._sets[:sets]] * turns

@@ -24,6 +24,7 @@ _SETUP_SECONDS = 3600.0
 # Operations a second, counting each byte as ten, below which a kernel is taken to hang.
 _SLOWEST_RATE = {"cpu": 2e7, "cuda": 1e11, "hip": 5e10}
 _SLOWEST_RIVAL = 100  # times the best so far
+_MOST_RUNS = 7  # in one verification
 
 
 class Failure(Exception):
@@ -40,7 +41,7 @@ class Sandbox:
         self._device, self._ordinal, self._patience = device, ordinal, patience
         self._lock: AbstractContextManager[Any] = nullcontext()
         self._child = self._start()
-        self._prepared = False
+        self._prepared, self._holds_integers = False, True
 
     def load(self, problem: Problem, verifier_binary: bytes) -> None:
         self._job = (problem, verifier_binary)
@@ -59,6 +60,7 @@ class Sandbox:
 
     def expect(self, method: Method, integers: bool) -> None:
         """Compute the reference if need be. A failure here is no candidate's fault, and ends the job."""
+        self._holds_integers = integers
         for last_try in (False, True):  # the child may have been killed from outside, even while it was idle
             try:
                 if not self._prepared:
@@ -81,7 +83,12 @@ class Sandbox:
 
     def verify(self, runnable: Runnable, integers: bool) -> None:
         self.expect(runnable.method, integers)
-        self._call("verify", runnable, integers, seconds=self._slowest_seconds)
+        self._call("verify", runnable, integers, seconds=_MOST_RUNS * self._slowest_seconds)
+
+    def confirm(self, runnable: Runnable) -> None:
+        """Every check. The reference that is at hand comes first, so a row of failures computes no other."""
+        for integers in (self._holds_integers, not self._holds_integers):
+            self.verify(runnable, integers)
 
     def race(self, runnables: Sequence[Runnable], expected_us: float) -> list[list[float]]:
         if not self._prepared:

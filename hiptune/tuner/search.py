@@ -16,7 +16,7 @@ from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
-from hiptune.tuner.compiles import Compiles, binary_of
+from hiptune.tuner.compiles import Compiles, binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.final import FINALISTS
 from hiptune.tuner.limits import violation
@@ -32,7 +32,7 @@ _GAIN, _PATIENCE = 1.01, 100  # the default budget ends once this many trials ha
 class _Asked(NamedTuple):
     trial: optuna.Trial
     entry: Entry
-    compiles: list[Future[bytes]]  # of its pieces, or else of its whole source
+    compiles: list[Future[bytes]]
     at: float
 
 
@@ -93,8 +93,7 @@ class Search:
                 entry.failure = Failure("rejected", reason)
                 self._record(trial, entry)
             else:
-                compiles = [self.compiles.start(source) for source in program.pieces or [program.source]]
-                self._compiling.append(_Asked(trial, entry, compiles, self.seconds))
+                self._compiling.append(_Asked(trial, entry, self.compiles.for_trial(program), self.seconds))
 
     def run(self, on_progress: Callable[[Progress], None], cancelled: threading.Event) -> None:
         before = self.seconds
@@ -107,7 +106,7 @@ class Search:
                 break
             if not self.can_go_on:  # compilers fall idle from here on, and the winner will need its whole binary
                 for entry in self.leaders[:FINALISTS]:
-                    self.compiles.start(entry.candidate.program.source)
+                    self.compiles.whole(entry.candidate.program)
             if asked := self._next_compiled():
                 self._waits.append(self.seconds - max(asked.at, ready_at))
                 self._measure(asked.entry, asked.compiles)
@@ -160,10 +159,7 @@ class Search:
 
     def _measure(self, entry: Entry, compiles: list[Future[bytes]]) -> None:
         try:
-            if entry.candidate.program.pieces:
-                entry.pieces = tuple(map(binary_of, compiles))
-            else:
-                entry.binary = binary_of(*compiles)
+            entry.binaries = binaries_of(compiles)
             entry.time_us = self._sandbox.trial(entry.runnable, self.leaders[0].time_us if self.leaders else None)
         except Failure as failure:
             entry.failure = failure

@@ -18,6 +18,7 @@ _WINOGRAD_GROWTH = {"winograd2": 1.5, "winograd4": 12.0}
 _TRUNCATION = 2 * 6 / 8
 _TF32 = 2.0**-8  # a term errs by up to 2**-10, and the sum by 3e-4 on average
 _SQUARED_FLOAT = 1 / 3  # the mean square of a uniform number between -1 and 1
+_EXACT_BITS = {"fp64": 53, "fp32": 24, "tf32": 24, "int32": 24, "fp16": 11, "bf16": 8}  # other types have at least 3
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ def roundoff(dtype: DType) -> float:
 
 def exact_range(dtype: DType) -> float:
     """Every integer up to this has its own value."""
-    return {DType.FP16: 2.0**11, DType.BF16: 2.0**8}.get(dtype, 1 / roundoff(dtype))
+    return 2.0 ** _EXACT_BITS.get(dtype, 3)
 
 
 def largest_integer(dtype: DType, terms: int) -> int:
-    """The magnitude of the integer inputs."""
+    """The magnitude of the integer inputs, for a result of this type."""
     if terms == 1:
         return 15
-    return {DType.FP16: 2, DType.BF16: 1}.get(dtype, 3)
+    return 3 if dtype.size >= 4 else 2 if dtype is DType.FP16 else 1
 
 
 def mean_square(magnitude: int) -> float:

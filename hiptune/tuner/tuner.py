@@ -100,9 +100,11 @@ class Tuner:
         """The stored best, verified again. A stale one has no claim to its place."""
         if task.incumbent is None or task.incumbent.result.stale:
             return None
-        entry = Entry(stored_candidate(task.incumbent.result, task.incumbent.source), task.incumbent.binary)
+        stored = task.incumbent
+        entry = Entry(stored_candidate(stored.result, stored.source), [stored.binary] * len(stored.result.launches))
         try:
             entry.time_us = self._sandbox.trial(entry.runnable, None)
+            self._sandbox.verify(entry.runnable, integers=True)
         except Failure:
             return None
         return entry
@@ -126,7 +128,7 @@ class Tuner:
             template_sha256=candidate.template.sha256,
             config=candidate.config,
         )
-        return Artifact(result=found, source=source, binary=winner.binary)
+        return Artifact(result=found, source=source, binary=winner.binaries[0])
 
 
 def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequence[Trial]) -> float | None:

@@ -1,8 +1,8 @@
 // Kernels that make inputs, work out what a candidate must produce, and compare. verifier.py runs them.
 //
 // What is expected of each element is an interval [low, high] in the output's own format. Where the two differ
-// by no rounding error they are one number. Gaps in a strided output keep the poison in all three buffers.
-// Constants: the tensors A, B, Bias, Addend and Out, and those that verifier_source.py explains.
+// by no rounding error they are one number. A gap in a strided output has an empty interval, and must not change.
+// verifier_source.py explains the constants. `inputs` is the one allocation that holds them all.
 
 #define VERIFIER extern "C" __global__ void __launch_bounds__(THREADS)
 #define FOR_EACH(i, count) \
@@ -10,7 +10,6 @@
 
 using Raw = Out::Raw;
 using Format = Out::Format;
-constexpr Raw POISON = Raw(~0ULL);
 
 // Any one offender's report will do, so threads may race to leave theirs.
 enum Finding { WRONG_ELEMENT, WRITTEN_GAP, WRITTEN_GUARD, CHANGED_INPUT, WRONG_PROJECTION };
@@ -39,27 +38,53 @@ FUNCTION double random_integer(Long seed, Long index) {
     return bits >> 63 ? -magnitude : magnitude;
 }
 
-// A value depends only on its offset, so elements that share an address agree. To keep long sums of half
-// types small, A repeats along a summed axis with A_PERIOD, and B comes back negated after B_PERIOD, save for a
+enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS };
+
+// An input that starts START bytes into `inputs`, with the rule that fills it.
+//
+// A value depends only on its address, so elements that share one agree. To keep long sums of half types small, the
+// first input repeats along a summed AXIS with a PERIOD, and the second comes back NEGATED after its own, save for a
 // FREE_FRACTION of its elements. Terms then cancel in distant pairs, and none is zero.
-template <class T, int AXIS = 0, Long PERIOD = 0, bool NEGATED = false>
-FUNCTION void fill_with(T tensor, Long seed, bool integers) {
-    FOR_EACH(element, T::COUNT) {
-        const Long offset = T::offset(element);
+template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PERIOD, bool NEGATED> struct Filled {
+    static FUNCTION T in(Byte* inputs) { return {reinterpret_cast<typename T::Raw*>(inputs + START)}; }
+    static FUNCTION Long address(Long element) { return 2 * T::offset(element) + T::half(element); }
+
+    static FUNCTION double value(Long element, Long seed, bool integers) {
+        constexpr Long MIDDLE = (LOW + HIGH + 1) / 2;
+        const Bits bits = random_bits(seed, address(element));
+        if (RULE == FILL_SCALES) return integers ? 1 << bits % 3 : 0.5 + 1.5 * random_fraction(seed, address(element));
+        if (RULE == FILL_INTEGERS) return LOW + Long(bits % (HIGH - LOW + 1));
+        if (RULE == FILL_OFFSETS) {  // every third group is empty, and the last ends at HIGH
+            const Long group = element - (element % 3 == 1), share = 256 * group + random_bits(seed, group) % 256;
+            return element == T::COUNT - 1 ? HIGH : LOW + (HIGH - LOW) * share / (256 * T::COUNT);
+        }
+        if (!integers) return MIDDLE + (HIGH - LOW) / 2. * random_float(seed, address(element));
         Long laps = 0;
         if constexpr (PERIOD > 0) laps = T::template coordinate<AXIS>(element) % (NEGATED ? B_RUN : T::COUNT) / PERIOD;
-        if (NEGATED && (laps > 1 || random_fraction(~seed, offset) < FREE_FRACTION)) laps = 0;
-        const double value = integers ? random_integer(seed, offset - laps * PERIOD * T::template Along<AXIS>::STRIDE)
-                                      : random_float(seed, offset);
-        tensor.data[offset] = Format::encode(integers && NEGATED && laps ? -value : value);
+        if (NEGATED && (laps > 1 || random_fraction(~seed, address(element)) < FREE_FRACTION)) laps = 0;
+        const Long original = element - laps * PERIOD * T::template Along<AXIS>::PLACE;
+        return MIDDLE + (NEGATED && laps ? -1 : 1) * random_integer(seed, address(original));
     }
+
+    static FUNCTION void fill(Byte* inputs, Long seed, bool integers) {
+        const auto raw = [=](Long element) { return T::Format::encode(value(element, seed << 48 | START, integers)); };
+        FOR_EACH(i, T::COUNT) if (!T::half(i))
+            in(inputs).data[T::offset(i)] = raw(i) | (T::TO_HIGH_HALF ? raw(i + T::TO_HIGH_HALF) << 4 : 0);
+    }
+};
+
+template <class... Input> FUNCTION void fill_each(FilledList<Input...>, Byte* inputs, Long seed, bool integers) {
+    (Input::fill(inputs, seed, integers), ...);
 }
 
-VERIFIER fill(Raw* a, Raw* b, Raw* bias, Raw* addend, Long seed, Long integers) {
-    fill_with<A, A_AXIS, A_PERIOD>(A{a}, 4 * seed, integers);
-    if (HAS_B) fill_with<B, B_AXIS, B_PERIOD, true>(B{b}, 4 * seed + 1, integers);
-    if (HAS_BIAS) fill_with(Bias{bias}, 4 * seed + 2, integers);
-    if (BETA != 0) fill_with(Addend{addend}, 4 * seed + 3, integers);
+VERIFIER fill(Byte* inputs, Long seed, Long integers) { fill_each(Inputs{}, inputs, seed, integers); }
+
+VERIFIER copy(Raw* from, Raw* to) { FOR_EACH(offset, Out::SPAN) to[offset] = from[offset]; }
+
+// One element's sum. Its second input is `b`, for which a projection may stand in.
+template <class Result, class Second, class First, class Replaced, class... Rest>
+FUNCTION Sum product(FilledList<First, Replaced, Rest...>, Byte* inputs, Second b, Long element) {
+    return reference<Result>(First::in(inputs), b, Rest::in(inputs)..., element);
 }
 
 FUNCTION double activated(double x) {
@@ -73,21 +98,22 @@ FUNCTION double activated(double x) {
     }
 }
 
-// What the epilogue adds to one element's product.
-FUNCTION Sum additions(Raw* bias, Raw* addend, Long element) {
+// What the epilogue adds to one element's product. Each list has one input, or none.
+template <class... Bias, class... Addend>
+FUNCTION Sum additions(FilledList<Bias...>, FilledList<Addend...>, Byte* inputs, Long element) {
     Sum sum;
-    if (HAS_BIAS) sum.add(Bias{bias}(Out::coordinate<CHANNEL_AXIS>(element)));
-    if (BETA != 0) sum.add(BETA * Addend{addend}.element(element));
+    (sum.add(Bias::in(inputs)(Out::coordinate<CHANNEL_AXIS>(element))), ...);
+    (sum.add(BETA * Addend::in(inputs).element(element)), ...);
     return sum;
 }
 
 // Sets the intervals of `count` elements, one from each run of `stride`, starting with run `first`. A sum may be
 // off by `tolerance` times the size of its terms, which counts as at least `floor`; both are doubles' bits.
-VERIFIER expect(Raw* a, Raw* b, Raw* bias, Raw* addend, Raw* low, Raw* high, Long first, Long count, Long stride,
-                Long tolerance, Long floor) {
+VERIFIER expect(Byte* inputs, Raw* low, Raw* high, Long first, Long count, Long stride, Long tolerance, Long floor) {
     FOR_EACH(run, count) {
         const Long element = (first + run) * stride + random_bits(0, first + run) % stride;
-        const Sum sum = reference<Out>(A{a}, B{b}, element), added = additions(bias, addend, element);
+        const Sum sum = product<Out>(Arguments{}, inputs, FilledB::in(inputs), element);
+        const Sum added = additions(Biases{}, Addends{}, inputs, element);
         const double size = sqrt(sum.squares), least = same_bits<double>(floor);
         const double value = ALPHA * sum.value + added.value;
         double error = fabs(ALPHA) * same_bits<double>(tolerance) * (size > least ? size : least);
@@ -100,7 +126,11 @@ VERIFIER expect(Raw* a, Raw* b, Raw* bias, Raw* addend, Raw* low, Raw* high, Lon
     }
 }
 
-// For elements that will not be sampled: any number passes, but not the poison.
+VERIFIER expect_gaps(Raw* low, Raw* high) {
+    FOR_EACH(offset, Out::SPAN) low[offset] = Format::encode(1), high[offset] = Format::encode(0);
+}
+
+// For elements that will not be sampled: any number passes, but no NaN.
 VERIFIER expect_anything(Raw* low, Raw* high) {
     FOR_EACH(element, Out::COUNT) {
         low[Out::offset(element)] = Format::encode(-1e300);
@@ -108,18 +138,25 @@ VERIFIER expect_anything(Raw* low, Raw* high) {
     }
 }
 
-VERIFIER compare(Raw* out, Raw* low, Raw* high, Long* findings) {
+// `background` is what each byte of a gap held before the run.
+VERIFIER compare(Raw* out, Raw* low, Raw* high, Long* findings, Long background) {
     FOR_EACH(offset, Out::SPAN) {
         const double value = Format::decode(out[offset]);
-        if (low[offset] == POISON) {
-            if (out[offset] != POISON) report(findings, WRITTEN_GAP, offset);
-        } else if (!(value >= Format::decode(low[offset]) && value <= Format::decode(high[offset]))) {
+        const double least = Format::decode(low[offset]), most = Format::decode(high[offset]);
+        if (least > most) {
+            if (out[offset] != Raw(background * 0x0101010101010101ULL)) report(findings, WRITTEN_GAP, offset);
+        } else if (!(value >= least && value <= most)) {
             report(findings, WRONG_ELEMENT, offset);
         }
     }
 }
 
-VERIFIER check_guards(unsigned char* buffer, Long* findings, Long size) {
+// An element and its interval as doubles, for a complaint.
+VERIFIER decode(Raw* out, Raw* low, Raw* high, double* values, Long offset) {
+    FOR_EACH(i, 3) values[i] = Format::decode((i == 0 ? out : i == 1 ? low : high)[offset]);
+}
+
+VERIFIER check_guards(Byte* buffer, Long* findings, Long size) {
     FOR_EACH(i, GUARD_BYTES) {
         if (buffer[-1 - i] != 0xff) report(findings, WRITTEN_GUARD, -2 - i);
         if (buffer[size + i] != 0xff) report(findings, WRITTEN_GUARD, size + i);
@@ -145,26 +182,26 @@ template <class From, class To, int AXIS, class Visit> FUNCTION void project(Lon
     for (Long i = 0; i < WIDTH; ++i) visit(first + i * place, 1 + (random_bits(1, i) & 0xfff) * 0x1p-12);
 }
 
-VERIFIER project_b(Raw* b, Bits* projected) {
+VERIFIER project_b(Byte* inputs, Bits* projected) {
     FOR_EACH(element, PROJECTS ? ProjectedB::COUNT : 0) {
         double sum = 0;
         project<B, ProjectedB, B_LINEAR_AXIS>(
-            element, [&](Long source, double weight) { sum += weight * B{b}.element(source); });
+            element, [&](Long source, double weight) { sum += weight * FilledB::in(inputs).element(source); });
         projected[ProjectedB::offset(element)] = Fp64::encode(sum);
     }
 }
 
-VERIFIER expect_projection(Raw* a, Bits* projected, double* expected) {
+VERIFIER expect_projection(Byte* inputs, Bits* projected, double* expected) {
     FOR_EACH(element, PROJECTS ? ProjectedOut::COUNT : 0)
-        expected[element] = reference<ProjectedOut>(A{a}, ProjectedB{projected}, element).value;
+        expected[element] = product<ProjectedOut>(Arguments{}, inputs, ProjectedB{projected}, element).value;
 }
 
-VERIFIER compare_projection(Raw* out, Raw* bias, Raw* addend, double* expected, Long* findings) {
+VERIFIER compare_projection(Raw* out, Byte* inputs, double* expected, Long* findings) {
     FOR_EACH(element, PROJECTS ? ProjectedOut::COUNT : 0) {
         double sum = 0, slack = 0;
         project<Out, ProjectedOut, OUT_LINEAR_AXIS>(element, [&](Long source, double weight) {
             const double value = Out{out}.element(source);
-            sum += weight * (value - additions(bias, addend, source).value);
+            sum += weight * (value - additions(Biases{}, Addends{}, inputs, source).value);
             if (fabs(value) >= EXACT_RANGE) slack += weight * fabs(value) / EXACT_RANGE;  // it may have been rounded
         });
         if (!(fabs(sum - expected[element]) <= slack && slack < 1e300)) report(findings, WRONG_PROJECTION, element);

@@ -3,18 +3,20 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 
 from hiptune.devices.base import Device
 from hiptune.kernels.references import reference
 from hiptune.kernels.template import Method
-from hiptune.model.dtype import DType
 from hiptune.model.plan import OUT, WORKSPACE, Arg, BufferArg, Launch, ScalarArg
 from hiptune.model.problem import Problem
 from hiptune.tuner.buffers import POISON, Buffers, Scratch, input_sizes
 from hiptune.tuner.tolerance import Tolerance, tolerance
 from hiptune.tuner.verifier_source import FULL_REFERENCE_FLOPS, THREADS, projections, projects
 
-_FINDINGS = struct.Struct("5q")
+Run = Callable[[Mapping[str, int]], object]
+
+_FINDINGS, _VALUES = struct.Struct("5q"), struct.Struct("3d")
 _NOTHING = -1  # a finding that still holds the poison
 _SAMPLES = 2**16
 _SLAB_FLOPS = 10**11  # so that no one launch holds the device for long
@@ -25,6 +27,23 @@ class WrongResult(Exception):
     """The message says what was wrong, and where."""
 
 
+@dataclass(frozen=True)
+class Setting:
+    """What a run finds in the memory that it may write: in each byte of `out`, and in each byte of the workspace."""
+
+    words: str = ""  # that end a complaint
+    out: int = POISON
+    workspace: int | None = POISON  # or else what the last run left there
+    in_place: bool = False  # `out` is the addend
+
+
+FRESH = Setting()
+# A comparison can hide the poison, which is also -1 in int8. 0x40 and 0xC0 make ordinary numbers of either sign.
+_LATER = Setting(", on a later launch with other inputs", out=0x40, workspace=None)
+_PLAUSIBLE = [Setting(f", when each byte of the workspace held {it:#04x}", workspace=it) for it in (0x40, 0xC0, 0)]
+_IN_PLACE = Setting(", when out was the addend", in_place=True)
+
+
 class Verifier:
     """One problem's test inputs and expected outputs. Integers test every candidate; floats confirm a winner."""
 
@@ -32,6 +51,7 @@ class Verifier:
         self, device: Device, problem: Problem, binary: bytes, full_reference_flops: int = FULL_REFERENCE_FLOPS
     ) -> None:
         self._device, self._problem, self._naive = device, problem, reference(problem)
+        self._addend = problem.with_role("addend")
         self._affordable_flops = full_reference_flops
         self._projects = projects(problem, full_reference_flops)
         self._blocks = device.info.compute_units * (1 if device.info.backend == "cpu" else 16)
@@ -40,7 +60,7 @@ class Verifier:
         self.scratch = self._owned.enter_context(closing(Scratch(device)))
         self._inputs = self._allocate(input_sizes(problem))
         self._out = self._allocate({OUT: problem.output.span_bytes})
-        notes = {"findings": _FINDINGS.size, "hashes": 8 * self._blocks * THREADS}
+        notes = {"findings": _FINDINGS.size, "values": _VALUES.size, "hashes": 8 * self._blocks * THREADS}
         if self._projects:
             projected, expected = projections(self._naive)
             notes |= {"projected": projected.span_bytes, "expected": expected.span_bytes}
@@ -52,8 +72,12 @@ class Verifier:
         self._forget_intervals()
         self._owned.close()
 
-    def fill(self, buffers: Mapping[str, int], seed: int, integers: bool = False) -> None:
-        self._run("fill", self._input_pointers(buffers), seed, int(integers))
+    def fill(self, inputs: Buffers, seed: int, integers: bool = False) -> None:
+        self._run("fill", [inputs.start], seed, int(integers))
+
+    def settings_in_use(self, workspace_bytes: int) -> list[Setting]:
+        """What a kernel meets in a program, once it has run on other inputs."""
+        return [_LATER, *_PLAUSIBLE * bool(workspace_bytes), *[_IN_PLACE] * bool(self._addend)]
 
     def expect(self, method: Method, integers: bool) -> Tolerance:
         """The slow part of `check`, which is done once: make the inputs and compute the reference."""
@@ -62,34 +86,41 @@ class Verifier:
             self._holds_integers = integers
             self._restore_inputs()
         bound = tolerance(self._problem.dtype, method, self._naive.terms, integers)
+        if all(operand.dtype.is_integer for operand in self._problem.operands):
+            bound = Tolerance(0.0)
         if bound not in self._intervals:
             self._intervals[bound] = self._compute_intervals(bound)
             self._device.synchronize()
         return bound
 
-    def check(
-        self, run: Callable[[Mapping[str, int]], None], workspace_bytes: int, method: Method, integers: bool
-    ) -> None:
+    def check(self, run: Run, workspace_bytes: int, method: Method, integers: bool, setting: Setting = FRESH) -> None:
         """Call `run` with the address of each buffer, and raise `WrongResult` unless all that it did was right."""
         bound = self.expect(method, integers)
-        intervals, out, findings = (self._intervals[bound].addresses, self._out.addresses[OUT], self._notes["findings"])
-        self._out.poison()
-        workspace = self.scratch.poisoned(workspace_bytes)
-        run(self._inputs.addresses | {OUT: out, WORKSPACE: workspace})
+        out, findings = self._out.addresses[OUT], self._notes["findings"]
+        workspace = self.scratch.guarded(workspace_bytes)
+        compared = [out, *self._intervals[bound].addresses.values()]
+        buffers = self._inputs.addresses | {OUT: out, WORKSPACE: workspace}
+        self._device.fill(out, setting.out, self._out.sizes[OUT])
+        if setting.workspace is not None:
+            self._device.fill(workspace, setting.workspace, workspace_bytes)
+        if setting.in_place and self._addend:
+            self._run("copy", [buffers[self._addend.name], out])
+            buffers[self._addend.name] = out
+        run(buffers)
 
         self._device.fill(findings, POISON, _FINDINGS.size)
-        self._run("compare", [out, intervals["low"], intervals["high"], findings])
+        self._run("compare", [*compared, findings], setting.out)
         self._run("check_guards", [out, findings], self._problem.output.span_bytes)
         self._run("check_guards", [workspace, findings], workspace_bytes)
         self._digest(check=True)
         if self._uses_projections(bound):
-            added = self._input_pointers(self._inputs.addresses)[2:]
-            self._run("compare_projection", [out, *added, self._notes["expected"], findings])
-        if complaint := self._complaint(intervals):
+            self._run("compare_projection", [out, self._inputs.start, self._notes["expected"], findings])
+        if complaint := self._complaint(compared, setting):
+            self._out.poison()
             self._restore_inputs()
-            raise WrongResult(complaint)
+            raise WrongResult(complaint + setting.words)
 
-    def _complaint(self, intervals: Mapping[str, int]) -> str | None:
+    def _complaint(self, compared: Sequence[int], setting: Setting) -> str | None:
         found = _FINDINGS.unpack(self._device.download(self._notes["findings"], _FINDINGS.size))
         element, gap, guard, changed, projection = (None if where == _NOTHING else where for where in found)
         if changed is not None:
@@ -99,34 +130,36 @@ class Verifier:
         if gap is not None:
             return f"it wrote to offset {gap}, in a gap of the output"
         if element is not None:
-            dtype = self._problem.dtype
-            buffers = (self._out.addresses[OUT], intervals["low"], intervals["high"])
-            got, low, high = (self._device.download(at + element * dtype.size, dtype.size) for at in buffers)
-            if set(got) == {POISON}:
+            size = self._naive.out.dtype.size
+            if set(self._device.download(compared[0] + element * size, size)) == {setting.out}:
                 return f"the element at offset {element} was never written"
-            wanted = _decode(low, dtype) if low == high else f"from {_decode(low, dtype)} to {_decode(high, dtype)}"
-            return f"the element at offset {element} is {_decode(got, dtype)}, but should be {wanted}"
+            self._run("decode", [*compared, self._notes["values"]], element)
+            got, low, high = _VALUES.unpack(self._device.download(self._notes["values"], _VALUES.size))
+            wanted = low if low == high else f"from {low} to {high}"
+            return f"the element at offset {element} is {got}, but should be {wanted}"
         return None if projection is None else f"random projection {projection} of the output is wrong"
 
     def _uses_projections(self, bound: Tolerance) -> bool:
         return self._projects and bound.relative == 0
 
     def _compute_intervals(self, bound: Tolerance) -> Buffers:
-        naive, inputs = self._naive, self._input_pointers(self._inputs.addresses)
+        naive, inputs = self._naive, self._inputs.start
         intervals = Buffers(self._device, dict.fromkeys(("low", "high"), naive.out.span_bytes))
         bounds = list(intervals.addresses.values())
         count = naive.out.count
+        if count < naive.out.span:
+            self._run("expect_gaps", bounds)
         # Every candidate is checked whole on integers, so samples suffice for the second look at a huge winner.
         if self._uses_projections(bound) or (not self._holds_integers and naive.flops > self._affordable_flops):
             count = max(1, min(count, _SAMPLES, self._affordable_flops // (20 * naive.terms)))
             self._run("expect_anything", bounds)
         if self._uses_projections(bound):
-            self._run("project_b", [inputs[1], self._notes["projected"]])
-            self._run("expect_projection", [inputs[0], self._notes["projected"], self._notes["expected"]])
+            self._run("project_b", [inputs, self._notes["projected"]])
+            self._run("expect_projection", [inputs, self._notes["projected"], self._notes["expected"]])
         slab = max(_MIN_SLAB, _SLAB_FLOPS // (2 * naive.terms))
         limits = struct.unpack("2q", struct.pack("2d", bound.relative, bound.least_size))
         for first in range(0, count, slab):
-            self._run("expect", [*inputs, *bounds], first, min(slab, count - first), naive.out.count // count, *limits)
+            self._run("expect", [inputs, *bounds], first, min(slab, count - first), naive.out.count // count, *limits)
         return intervals
 
     def _forget_intervals(self) -> None:
@@ -135,15 +168,12 @@ class Verifier:
 
     def _restore_inputs(self) -> None:
         self._inputs.poison()
-        self.fill(self._inputs.addresses, seed=0, integers=bool(self._holds_integers))
+        self.fill(self._inputs, seed=0, integers=bool(self._holds_integers))
         self._digest(check=False)
 
     def _digest(self, check: bool) -> None:
         pointers = [self._inputs.start, self._notes["hashes"], self._notes["findings"]]
         self._run("digest", pointers, self._inputs.size // 8, int(check))
-
-    def _input_pointers(self, buffers: Mapping[str, int]) -> list[int]:
-        return [buffers.get(name, 0) for name in (self._naive.a.name, self._naive.b.name, "bias", "addend")]
 
     def _allocate(self, sizes: Mapping[str, int]) -> Buffers:
         return self._owned.enter_context(closing(Buffers(self._device, sizes)))
@@ -153,8 +183,3 @@ class Verifier:
         args: tuple[Arg, ...] = (*(BufferArg(name=name) for name in buffers), *(ScalarArg(value=n) for n in numbers))
         launch = Launch(kernel=kernel, grid=(self._blocks, 1, 1), block=(THREADS, 1, 1), args=args)
         self._module.launcher(launch)(buffers, self._device.stream)
-
-
-def _decode(raw: bytes, dtype: DType) -> float:
-    padded = bytes(2) + raw if dtype is DType.BF16 else raw
-    return float(struct.unpack({2: "<e", 4: "<f", 8: "<d"}[len(padded)], padded)[0])

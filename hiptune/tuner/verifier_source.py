@@ -1,47 +1,47 @@
 """Writes the source of one problem's verifier."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from hiptune.kernels.references import FOLDER, LinearAxis, Reference, reference, tensor_alias
-from hiptune.kernels.source import Constants, declare, expand
+from hiptune.kernels.references import FOLDER, LinearAxis, Reference, SummedAxis, extents, reference, tensor_alias
+from hiptune.kernels.source import Alias, Constants, declare, expand, instance
 from hiptune.model.dtype import DType
-from hiptune.model.plan import Operand, packed_strides
+from hiptune.model.plan import Fill, Operand, packed_strides
 from hiptune.model.problem import Activation, Epilogue, Problem
+from hiptune.tuner.buffers import GUARD_BYTES, input_sizes, starts
 from hiptune.tuner.tolerance import exact_range, largest_integer, mean_square, roundoff
 
 THREADS = 128
-GUARD_BYTES = 2**16
 FULL_REFERENCE_FLOPS = 10**12  # above this, projections and samples stand in for a full reference
 _SIGMAS = 8  # a sum of random terms never strays further
+_RULES = get_args(Fill.model_fields["rule"].annotation)
+# Of the random values of each type. Those of other floats lie between -1 and 1.
+_RANGES = {
+    DType.INT32: (-(2**15), 2**15),
+    DType.INT8: (-128, 127),
+    DType.UINT8: (0, 255),
+    DType.INT4: (0, 15),
+    DType.MXFP4: (-6, 6),
+}
 
 
 def verifier_source(problem: Problem, full_reference_flops: int = FULL_REFERENCE_FLOPS) -> str:
     naive = reference(problem)
     projected_b, projected_out = projections(naive)
     linear = naive.linear or LinearAxis(0, 0, 1)
-    bias = next((operand for operand in problem.inputs if operand.name == "bias"), None)
-    tensors = {
-        "A": naive.a,
-        "B": naive.b,
-        "Bias": bias or Operand(name="bias", dtype=problem.dtype, shape=(1,), strides=(1,)),
-        "Addend": naive.out,
-        "Out": naive.out,
-        "ProjectedB": projected_b,
-        "ProjectedOut": projected_out,
-    }
+    tensors = {"B": naive.inputs[1], "Out": naive.out, "ProjectedB": projected_b, "ProjectedOut": projected_out}
     constants = {
         **{name: tensor_alias(operand) for name, operand in tensors.items()},
         **naive.constants,
         **_epilogue_constants(problem),
-        **_input_constants(problem.dtype, naive),
+        **_input_constants(problem, naive),
         "THREADS": THREADS,
         "GUARD_BYTES": GUARD_BYTES,
-        "HAS_B": len(problem.inputs) > 1,
         "CHANNEL_AXIS": naive.channel_axis,
         "ROUNDOFF": roundoff(problem.dtype),
         "UNDERFLOW": 2.0**-1022 if problem.dtype is DType.FP64 else 2.0**-126,
-        "EXACT_RANGE": exact_range(problem.dtype),
+        "EXACT_RANGE": exact_range(naive.out.dtype),
         "PROJECTS": projects(problem, full_reference_flops),
         "B_LINEAR_AXIS": linear.b_axis,
         "OUT_LINEAR_AXIS": linear.out_axis,
@@ -68,10 +68,10 @@ def projections(naive: Reference) -> tuple[Operand, Operand]:
     linear = naive.linear or LinearAxis(0, 0, 1)
 
     def summed(operand: Operand, axis: int) -> Operand:
-        shape = tuple(extent // linear.width if at == axis else extent for at, extent in enumerate(operand.shape))
+        shape = tuple(extent // linear.width if at == axis else extent for at, extent in enumerate(extents(operand)))
         return Operand(name=operand.name, dtype=DType.FP64, shape=shape, strides=packed_strides(shape))
 
-    return summed(naive.b, linear.b_axis), summed(naive.out, linear.out_axis)
+    return summed(naive.inputs[1], linear.b_axis), summed(naive.out, linear.out_axis)
 
 
 def _epilogue_constants(problem: Problem) -> Constants:
@@ -80,29 +80,40 @@ def _epilogue_constants(problem: Problem) -> Constants:
     return {
         "ALPHA": alpha,
         "BETA": beta,
-        "HAS_BIAS": bool(fused and fused.bias),
         "ACTIVATION": get_args(Activation).index(fused.activation) if fused else 0,
         # Small integers and halves scale integer sums with no rounding.
         "EXACT_EPILOGUE": all(abs(scale) <= 4 and (2 * scale).is_integer() for scale in (alpha, beta)),
     }
 
 
-def _input_constants(dtype: DType, naive: Reference) -> Constants:
-    """Integer inputs whose sums stay in the range where the output's format is exact."""
-    magnitude = largest_integer(dtype, naive.terms)
-    affordable_terms = (exact_range(dtype) / _SIGMAS / mean_square(magnitude)) ** 2
-    constants = {"MAGNITUDE": magnitude, "A_AXIS": 0, "A_PERIOD": 0, "B_AXIS": 0, "B_PERIOD": 0, "B_RUN": 1}
-    axes = [axis for axis in naive.summed if axis.extent > 1 and naive.b.strides[axis.b_axis]]
-    if naive.terms <= affordable_terms or not axes or _shares_addresses(naive.a) or _shares_addresses(naive.b):
-        return {**constants, "FREE_FRACTION": 1.0}
+def _input_constants(problem: Problem, naive: Reference) -> Constants:
+    """How each input is filled. Sums of its integers stay in the range where the output's format is exact."""
+    a, b = naive.inputs[:2]
+    magnitude = largest_integer(naive.out.dtype, naive.terms)
+    affordable_terms = (exact_range(naive.out.dtype) / _SIGMAS / mean_square(magnitude)) ** 2
+    axes = [axis for axis in naive.summed if axis.extent > 1 and b.strides[axis.b_axis]]
+    if naive.terms <= affordable_terms or not axes or _shares_addresses(a) or _shares_addresses(b):
+        axes = [SummedAxis(0, 0, 1)]
     # Halves of an even extent cancel whole; of an odd one, the longest leaves the least over.
     axis = max(axes, key=lambda axis: (axis.extent % 2 == 0 and axis.a_axis == 1, axis.extent))
+    period, places = axis.extent // 2, starts(input_sizes(problem))
+    repeats = {a.name: (axis.a_axis, period * axis.a_step, False), b.name: (axis.b_axis, period, True)}
+
+    def filled(operand: Operand) -> Alias:
+        fill, repeat = operand.fill, repeats.get(operand.name, (0, 0, False))
+        ends = _RANGES.get(operand.dtype, (-1, 1)) if fill.rule == "values" else (fill.low, fill.high)
+        return instance("Filled", tensor_alias(operand), places[operand.name], _RULES.index(fill.rule), *ends, *repeat)
+
+    lists: dict[str, Iterable[Operand]] = {
+        "Inputs": {operand.name: operand for operand in (*problem.inputs, *naive.inputs)}.values(),
+        "Arguments": naive.inputs,
+        "Biases": filter(None, [problem.with_role("bias")]),
+        "Addends": filter(None, [problem.with_role("addend")]),
+    }
     return {
-        **constants,
-        "A_AXIS": axis.a_axis,
-        "A_PERIOD": axis.extent // 2 * axis.a_step,
-        "B_AXIS": axis.b_axis,
-        "B_PERIOD": axis.extent // 2,
+        **{name: instance("FilledList", *map(filled, operands)) for name, operands in lists.items()},
+        "FilledB": filled(b),
+        "MAGNITUDE": magnitude,
         "B_RUN": axis.extent,
         "FREE_FRACTION": affordable_terms / naive.terms,
     }

@@ -9,6 +9,7 @@ from hiptune.kernels.template import Build, Template
 FAULTS = [
     "sound", "wrong_edge", "unwritten", "dropped_term", "past_the_end", "before_the_start", "past_the_workspace",
     "into_an_input", "into_a_gap", "stale_workspace", "crash", "hang", "no_compile", "tf32", "too_many_threads",
+    "counts_launches", "done_flag", "hides_the_poison", "trusts_zero", "clears_out",
 ]  # fmt: skip
 
 
@@ -30,7 +31,7 @@ class Planted(Template):
         fault = FAULTS[config["fault"]]
         constants = {"M": problem.m, "N": problem.n, "K": problem.k, "LDC": problem.ldc, "FAULT": config["fault"]}
         block = (2048 if fault == "too_many_threads" else 64, 1, 1)
-        launches = [
-            launch(device, self.name, ceil_div(problem.m * problem.n, 64), block, ["a", "b", "out", "workspace"])
-        ]
-        return Build(constants | {"REPEATS": 40 if fault == "sound" else 1}, launches, problem.dtype.accumulator.size)
+        args = ["a", "b", "addend" if problem.beta else "out", "out", "workspace"]
+        launches = [launch(device, self.name, ceil_div(problem.m * problem.n, 64), block, args)]
+        workspace_bytes = problem.m * problem.n * problem.dtype.accumulator.size
+        return Build(constants | {"REPEATS": 40 if fault == "sound" else 1}, launches, workspace_bytes)

@@ -1,9 +1,15 @@
 """No faulty candidate wins, each is recorded as what it is, and the search goes on."""
 
+from contextlib import closing
+
 import pytest
 
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import Budget, Options, Task
+from hiptune.tuner.rig import Runnable
+from hiptune.tuner.sandbox import Failure, Sandbox
+from hiptune.tuner.verifier_source import verifier_source
+from tests.running import compiled
 from tests.tuner.planted import FAULTS, Planted
 
 EXPECTED = {
@@ -24,10 +30,10 @@ EXPECTED = {
 }
 
 
-def search(tuner, device, fields, *faults, trials=100):
+def search(tuner, device, fields, *faults, trials=100, **hooks):
     problem, template = parse_problem({"op": "gemm", **fields}), Planted(*faults)
     task = Task(problem=problem, options=Options(budget=Budget(trials=trials)))
-    report = tuner.tune(task, spaces={template: template.space(problem, device)})
+    report = tuner.tune(task, spaces={template: template.space(problem, device)}, **hooks)
     return report, {FAULTS[trial.config["fault"]]: trial for trial in report.trials}
 
 
@@ -43,6 +49,38 @@ def test_each_fault_is_recorded_and_the_sound_kernel_wins(tuner, device):
     result = report.answer.result
     assert FAULTS[result.config["fault"]] == "sound"
     assert (result.search.trials, result.search.failed, result.search.complete) == (15, 14, True)
+
+
+IN_USE = {
+    "counts_launches": "was never written, on a later launch with other inputs",
+    "done_flag": "was never written, on a later launch with other inputs",
+    "hides_the_poison": "when each byte of the workspace held 0x40",
+    "trusts_zero": "when each byte of the workspace held 0x00",
+    "clears_out": "when out was the addend",
+}
+UPDATE = {"shape": "11x21x90", "ldc": 26, "beta": 1}
+
+
+def test_a_kernel_that_fails_only_in_use_never_leads_the_search(tuner, device):
+    progress = []
+    report, trials = search(tuner, device, UPDATE, *IN_USE, "sound", on_progress=progress.append)
+    for fault, words in IN_USE.items():
+        assert trials[fault].outcome == "wrong_result"
+        assert words in trials[fault].detail
+    assert FAULTS[report.answer.result.config["fault"]] == "sound"
+    assert {step.best_us for step in progress} <= {None, trials["sound"].time_us}
+
+
+def test_a_winner_is_checked_in_use_even_if_its_trial_was_not(device):
+    problem, template = parse_problem({"op": "gemm", **UPDATE}), Planted()
+    with closing(Sandbox(device)) as sandbox:
+        sandbox.load(problem, compiled(device, verifier_source(problem)))
+        for fault, words in IN_USE.items():
+            program = template.program(problem, device, {"fault": FAULTS.index(fault)})
+            runnable = Runnable([compiled(device, program.source)], program.plan, "direct")
+            sandbox.trial(runnable, best_us=1e-3)
+            with pytest.raises(Failure, match=words):
+                sandbox.confirm(runnable)
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])

@@ -41,7 +41,7 @@ class CountedJob:
         rig.trial(small, None)
         rig.race([small, large], 1000.0)
         rig.verify(large, integers=False)
-        rig._verifier._complaint = lambda intervals: "planted"
+        rig._verifier._complaint = lambda *_: "planted"
         with pytest.raises(WrongResult):
             rig.trial(large, None)
         rig.release()

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -126,10 +127,13 @@ class Scripted(Entry):
     """An entry with a known time, since real ones are too noisy to test a 3% rule."""
 
     def __init__(self, time_us, fails=None):
-        super().__init__(None, time_us=time_us)
+        super().__init__(SimpleNamespace(program=None), time_us=time_us)
         self.fails = fails
 
     runnable = property(lambda self: self)
+
+
+COMPILES = SimpleNamespace(whole=lambda program: [])
 
 
 class ScriptedSandbox:
@@ -138,7 +142,7 @@ class ScriptedSandbox:
             raise Failure("crashed", "in the race")
         return [[entry.time_us] for entry in entries]
 
-    def verify(self, entry, integers):
+    def confirm(self, entry):
         if entry.fails == "floats":
             raise Failure("wrong_result", "on floats")
 
@@ -146,13 +150,13 @@ class ScriptedSandbox:
 @pytest.mark.parametrize(("stored_us", "kept"), [(90, True), (102, True), (104, False)])
 def test_the_stored_best_gives_way_only_to_a_gain_of_three_percent(stored_us, kept):
     new, stored = Scripted(100), Scripted(stored_us)
-    verdict = run_final(ScriptedSandbox(), None, [new], stored, may_answer=True)
+    verdict = run_final(ScriptedSandbox(), COMPILES, [new], stored, may_answer=True)
     assert (verdict.winner, verdict.is_best) == (stored if kept else new, True)
-    verdict = run_final(ScriptedSandbox(), None, [new], stored, may_answer=False)
+    verdict = run_final(ScriptedSandbox(), COMPILES, [new], stored, may_answer=False)
     assert (verdict.winner, verdict.is_best) == (new, not kept)
 
 
 def test_a_finalist_that_fails_late_is_recorded_and_the_next_one_wins():
     entries = [Scripted(100, "race"), Scripted(101, "floats"), Scripted(300)]
-    assert run_final(ScriptedSandbox(), None, entries, None, may_answer=False).winner is entries[2]
+    assert run_final(ScriptedSandbox(), COMPILES, entries, None, may_answer=False).winner is entries[2]
     assert [entry.failure and entry.failure.outcome for entry in entries] == ["crashed", "wrong_result", None]

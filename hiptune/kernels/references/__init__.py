@@ -38,11 +38,13 @@ class LinearAxis:
 
 @dataclass(frozen=True)
 class Reference:
-    """`file` defines `reference<Out>(a, b, element)` on these tensors, which may have more axes than the op's."""
+    """`file` defines `reference<Out>(inputs..., element)`. These tensors may have more axes than the op's.
+
+    The first two inputs are called `a` and `b` here. An op with only one passes it twice.
+    """
 
     file: Path
-    a: Operand
-    b: Operand
+    inputs: Sequence[Operand]
     out: Operand
     terms: int  # in the longest sum
     constants: Constants = field(default_factory=dict)
@@ -55,11 +57,17 @@ class Reference:
         return 2 * self.terms * self.out.count
 
 
+def extents(operand: Operand) -> list[int]:
+    """In values, of which a byte along the packed axis holds two."""
+    return [extent * (2 if axis == operand.packed_axis else 1) for axis, extent in enumerate(operand.shape)]
+
+
 def tensor_alias(operand: Operand) -> Alias:
-    by_stride = sorted(range(len(operand.shape)), key=lambda axis: (operand.strides[axis], -axis))
-    places = {axis: prod(operand.shape[inner] for inner in by_stride[:rank]) for rank, axis in enumerate(by_stride)}
-    dims = (instance("Dim", operand.shape[axis], operand.strides[axis], places[axis]) for axis in sorted(places))
-    return instance("Tensor", Alias(operand.dtype.replace("tf", "fp").capitalize()), *dims)
+    shape, strides, axes = extents(operand), operand.strides, range(len(operand.shape))
+    by_stride = sorted(axes, key=lambda axis: (strides[axis], -axis))
+    places = {axis: prod(shape[inner] for inner in by_stride[:rank]) for rank, axis in enumerate(by_stride)}
+    dims = (instance("Dim", shape[at], strides[at], places[at], shape[at] // operand.shape[at]) for at in axes)
+    return instance("Tensor", Alias(operand.dtype.capitalize()), *dims)
 
 
 @singledispatch
@@ -69,9 +77,8 @@ def reference(problem: Problem) -> Reference:
 
 @reference.register
 def _gemm(problem: Gemm) -> Reference:
-    a, b = problem.inputs[:2]
-    summed, linear = [SummedAxis(2, 1, problem.k)], LinearAxis(2, 2, problem.n)
-    return Reference(FOLDER / "gemm.hip", a, b, problem.output, problem.k, {}, summed, linear, channel_axis=2)
+    inputs, summed, linear = problem.inputs[:2], [SummedAxis(2, 1, problem.k)], LinearAxis(2, 2, problem.n)
+    return Reference(FOLDER / "gemm.hip", inputs, problem.output, problem.k, {}, summed, linear, channel_axis=2)
 
 
 @reference.register
@@ -95,7 +102,7 @@ def _conv(problem: Conv) -> Reference:
         "FLIPPED": problem.mode == "convolution",
     }
     terms = prod(axis.extent for axis in summed)
-    return Reference(FOLDER / "conv.hip", a, b, out, terms, constants, summed, linear, channel_axis=1)
+    return Reference(FOLDER / "conv.hip", (a, b), out, terms, constants, summed, linear, channel_axis=1)
 
 
 @reference.register
@@ -103,20 +110,19 @@ def _im2col(problem: Im2col) -> Reference:
     missing = 3 - problem.rank
     x = _with_unit_axes(problem.image, missing, 2)
     out = _with_unit_axes(_with_unit_axes(problem.output, missing, 1), missing, 5)
-    return Reference(FOLDER / "im2col.hip", x, x, out, 1, _window_constants(problem))
+    return Reference(FOLDER / "im2col.hip", (x, x), out, 1, _window_constants(problem))
 
 
 @reference.register
 def _transform(problem: Transform) -> Reference:
-    t, c = problem.inputs
-    return Reference(FOLDER / "transform.hip", t, c, problem.output, problem.k**3)
+    return Reference(FOLDER / "transform.hip", problem.inputs, problem.output, problem.k**3)
 
 
 @reference.register
 def _plugin(problem: Op) -> Reference:
     constants = {f"OP_{name}": value for name, value in problem.reference_constants.items()}
-    a, b = problem.inputs[0], problem.inputs[-1]
-    return Reference(problem.reference_file, a, b, problem.output, problem.terms, constants)
+    inputs = problem.inputs if len(problem.inputs) > 1 else problem.inputs * 2
+    return Reference(problem.reference_file, inputs, problem.output, problem.terms, constants)
 
 
 def _with_unit_axes(operand: Operand, count: int, at: int) -> Operand:
