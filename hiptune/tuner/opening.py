@@ -44,5 +44,7 @@ def opened_sampler(task: Task, device: DeviceInfo, spaces: Spaces, earlier: list
     for neighbour in task.neighbours[:1]:
         known += transfer.guesses(task.problem, device, neighbour, _GUESSES)
     known += [(neighbour.result.template, neighbour.result.config) for neighbour in task.neighbours]
-    sampler.open_with([*rerun, *(sampler.find(*guess) for guess in known), *((t.name, 0) for t in spaces)])
+    before = task.incumbent and task.incumbent.result.search and task.incumbent.result.search.known_templates
+    newer = [(template.name, 0) for template in spaces if before and template.name not in before]
+    sampler.open_with([*newer, *rerun, *(sampler.find(*guess) for guess in known), *((t.name, 0) for t in spaces)])
     return sampler

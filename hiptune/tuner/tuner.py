@@ -86,7 +86,9 @@ class Tuner:
             )
 
         timing = _timing(task.problem, verdict, _default_us(search, spaces, verdict, trials))
-        summary = result.Search(**search.progress.model_dump(), complete=not cancelled.is_set())
+        summary = result.Search(
+            **search.progress.model_dump(), complete=not cancelled.is_set(), known_templates=_known_templates(task)
+        )
         if task.incumbent and verdict.winner is incumbent:
             kept = task.incumbent.result
             # An unfinished search says nothing against an earlier, complete one.
@@ -129,6 +131,13 @@ class Tuner:
             config=candidate.config,
         )
         return Artifact(result=found, source=source, binary=winner.binaries[0])
+
+
+def _known_templates(task: Task) -> tuple[str, ...]:
+    """A search that is kept from a new template must not use up that template's chance."""
+    if task.options.templates and task.incumbent and (earlier := task.incumbent.result.search):
+        return tuple(sorted({*earlier.known_templates, *task.options.templates}))
+    return tuple(name for name, template in registry.templates().items() if task.problem.op in template.ops)
 
 
 def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequence[Trial]) -> float | None:

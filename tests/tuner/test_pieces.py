@@ -13,7 +13,7 @@ from hiptune.tuner.compiles import Compiles
 
 CONV = parse_problem({"op": "conv", "shape": "1x64x10x9,12x64x3x3", "pad": 1, "bias": True, "activation": "relu"})
 TASK = Task(problem=CONV, options=Options(budget=Budget(trials=4), templates=["winograd"]))
-PRODUCT, TRANSFORMS = ") winograd(", ") winograd_transform("
+PRODUCT, TRANSFORMS = "#define TEMPLATE_NAME winograd", ") winograd_transform("
 
 
 def rewrite(monkeypatch, change):
