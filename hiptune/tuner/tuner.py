@@ -86,7 +86,9 @@ class Tuner:
             )
 
         timing = _timing(task.problem, verdict, _default_us(search, spaces, verdict, trials))
-        summary = result.Search(**search.progress.model_dump(), complete=not cancelled.is_set())
+        summary = result.Search(
+            **search.progress.model_dump(), complete=not cancelled.is_set(), known_templates=_known_templates(task)
+        )
         if task.incumbent and verdict.winner is incumbent:
             kept = task.incumbent.result
             # An unfinished search says nothing against an earlier, complete one.
@@ -100,9 +102,11 @@ class Tuner:
         """The stored best, verified again. A stale one has no claim to its place."""
         if task.incumbent is None or task.incumbent.result.stale:
             return None
-        entry = Entry(stored_candidate(task.incumbent.result, task.incumbent.source), task.incumbent.binary)
+        stored = task.incumbent
+        entry = Entry(stored_candidate(stored.result, stored.source), [stored.binary] * len(stored.result.launches))
         try:
             entry.time_us = self._sandbox.trial(entry.runnable, None)
+            self._sandbox.verify(entry.runnable, integers=True)
         except Failure:
             return None
         return entry
@@ -126,7 +130,14 @@ class Tuner:
             template_sha256=candidate.template.sha256,
             config=candidate.config,
         )
-        return Artifact(result=found, source=source, binary=winner.binary)
+        return Artifact(result=found, source=source, binary=winner.binaries[0])
+
+
+def _known_templates(task: Task) -> tuple[str, ...]:
+    """A search that is kept from a new template must not use up that template's chance."""
+    if task.options.templates and task.incumbent and (earlier := task.incumbent.result.search):
+        return tuple(sorted({*earlier.known_templates, *task.options.templates}))
+    return tuple(name for name, template in registry.templates().items() if task.problem.op in template.ops)
 
 
 def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequence[Trial]) -> float | None:
