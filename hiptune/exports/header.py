@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.plan import WORKSPACE
+from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact
 
 _WORKSPACE_ALIGNMENT = 256  # that of its regions
@@ -40,6 +41,8 @@ def header(artifact: Artifact, name: str | None) -> str:
     result = artifact.result
     if name is not None and not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_]{0,59}", name):
         raise invalid("name", f"must be up to 60 letters, digits and underscores, with no _ first, got {name!r:.60}")
+    if result.problem.op == SOURCE:
+        raise HiptuneError("id: your own kernel needs no header; define its config as macros.", "unsupported", "id")
     if result.device.backend == "cpu":
         raise HiptuneError("id: a header needs a result from a hip or cuda device, not the CPU.", "unsupported", "id")
     # A plugin may call its operands anything.

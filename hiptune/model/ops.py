@@ -12,6 +12,7 @@ from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.gemm import Gemm
 from hiptune.model.plugin_op import check_operands, load_op
 from hiptune.model.problem import Problem, check_size, lower_case
+from hiptune.model.source import SOURCE, SourceProblem
 from hiptune.model.transform import Transform
 from hiptune.model.unreadable import UnreadableProblem
 
@@ -39,7 +40,7 @@ def _added_types() -> dict[str, type[Problem]]:
     added: dict[str, type[Problem]] = {}
     installed = plugins.installed("op")
     for op, plugin in installed.items():
-        if op in _BUILT_IN:
+        if op in (*_BUILT_IN, SOURCE):
             raise plugin.fault("has the same name as one of hiptune's own")
         kind = load_op(plugin)
         for other_op, other in (_BUILT_IN | added).items():
@@ -72,6 +73,7 @@ def parse_problem(request: Mapping[str, Any] | Problem) -> Problem:
         raise invalid("op", f"this field is required, and is one of {', '.join(PROBLEM_TYPES)}")
     if not isinstance(op, str) or op not in PROBLEM_TYPES:
         hint = "a plugin's op needs its package in both the service and the client"
+        hint = "only hiptune.tune_source tunes your own file" if op == SOURCE else hint
         raise invalid("op", f"must be one of {', '.join(PROBLEM_TYPES)}, got {op!r:.60}; {hint}")
     if op in _BUILT_IN:
         return _parse(_BUILT_IN[op], fields)
@@ -104,6 +106,8 @@ def stored_problem(document: Mapping[str, Any] | Problem) -> Problem:
     """As `parse_problem`, for what hiptune itself wrote. Its plugin may since have been removed or changed."""
     if isinstance(document, UnreadableProblem):
         return document
+    if isinstance(document, Mapping) and document.get("op") == SOURCE:
+        return SourceProblem.model_validate(document)
     try:
         return parse_problem(document)
     except HiptuneError:
