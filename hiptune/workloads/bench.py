@@ -3,31 +3,48 @@
 import re
 from collections.abc import Mapping
 
+from hiptune.workloads import hipblaslt
 from hiptune.workloads.arguments import Arguments, read_flags
-from hiptune.workloads.blas import Product, one_dtype, transposes
-from hiptune.workloads.workload import Call, Fields, Unserved
+from hiptune.workloads.blas import POINTER_ARRAYS, PRODUCT_NAMES, Product, one_dtype, transposes
+from hiptune.workloads.workload import Call, Unserved
 
 _FLAGS = {
-    "-f": "function", "-r": "precision", "-m": "m", "-n": "n", "-k": "k",
+    "-f": "function", "-r": "precision", "-m": "m", "-n": "n", "-k": "k", "--batch": "batch_count",
     "--sizem": "m", "--sizen": "n", "--sizek": "k", "--transposeA": "transA", "--transposeB": "transB",
+    "-i": "iters", "-j": "cold_iters", "-v": "verify", "-h": "help",
+}  # fmt: skip
+_SWITCHES = frozenset({
+    *hipblaslt.SWITCHES, "any_stride", "atomics_allowed", "atomics_not_allowed", "outofplace", "fortran", "HMM",
+    "verify", "log_function_name", "log_datatype",
+})  # fmt: skip
+# With one of these, the program reads its problems from a file, or runs none.
+_ELSEWHERE = ("yaml", "data", "help", "version", "rocblas_tensile_commit_hash")
+_BOTH_KNOW = frozenset({
+    *PRODUCT_NAMES, "function", "precision", "any_stride",
+    # These only control the run.
+    "iters", "cold_iters", "verify", "device", "HMM", "initialization", "solution_index", "workspace",
+    "log_function_name", "function_filter",
+})  # fmt: skip
+_ROCBLAS_KNOWS = _BOTH_KNOW | {
+    "math_mode",
+    # These belong to its other functions.
+    "kl", "ku", "side", "uplo", "diag", "incx", "incy", "stride_x", "stride_y", "geam_ex_op",
+    # These only control the run.
+    "algo", "flags", "api", "fortran", "atomics_allowed", "atomics_not_allowed", "outofplace", "use_hipblaslt", "init",
+    "parallel_devices", "flush_batch_count", "flush_memory_size", "log_datatype", "name_filter", "test", "-t", "z",
 }  # fmt: skip
 _DEFAULT_EXTENTS = dict.fromkeys("mnk", 128)
 _ROCBLAS_FUNCTION = re.compile("gemm(?P<batching>_batched|_strided_batched)?(?P<ex>_ex)?")
 _ROCBLAS_LEADING, _ROCBLAS_STRIDE = 128, 16384
-# hipBLASLt's GELU is the tanh approximation.
-_ACTIVATIONS = {"none": "none", "relu": "relu", "gelu": "gelu_tanh", "swish": "silu"}
-_UNSERVED = (
-    "grouped_gemm", "gradient", "use_e", "amaxD", "swizzleA", "swizzleB",
-    "scaleA", "scaleB", "scaleC", "scaleD", "scaleAlpha_vector", "yaml", "data", "help", "version",
-)  # fmt: skip
 
 
 def read_rocblas(text: str) -> Call:
-    flags = read_flags(text, _FLAGS)
+    flags = _read(text)
     if "function" not in flags:
         raise Unserved("rocblas-bench needs -f, which names the function")
     if not (function := _ROCBLAS_FUNCTION.fullmatch(flags["function"])):
         raise Unserved(f"rocBLAS's {flags['function']!r:.40} is not served, only its gemm functions")
+    flags.note_unknown(_ROCBLAS_KNOWS)
     product = _product(flags, "rocblas-bench", flags.whole("batch_count", 1) if function["batching"] else 1)
     output = "d" if function["ex"] else "c"
     matrices = _matrices(flags, output)
@@ -35,40 +52,33 @@ def read_rocblas(text: str) -> Call:
     if function["batching"] == "_strided_batched":
         _place_batches(product, flags, matrices, _ROCBLAS_STRIDE, raised="cd")
     elif product.batch > 1:
-        flags.assumed.append("the batch is packed, where the call had an array of pointers")
-    fields = _fields(product, flags, output, flags.get("precision", "f32_r"), {})
-    if fields["dtype"] == "fp32" and flags.whole("math_mode", 0) == 1:
-        fields["dtype"] = "tf32"
-    return Call([fields], flags.assumed)
+        flags.assumed.append(POINTER_ARRAYS)
+    dtype = one_dtype(_types(flags, matrices, "f32_r"), flags.get("compute_type"))
+    if dtype == "fp32" and flags.whole("math_mode", 0) == 1:
+        dtype = "tf32"
+    return Call([product.row_major(dtype, output, flags.real("alpha", 1), flags.real("beta", 0))], flags.assumed)
 
 
 def read_hipblaslt(text: str) -> Call:
-    flags = read_flags(text, _FLAGS)
+    flags = _read(text)
     if flags.get("function", "matmul") != "matmul":
         raise Unserved(f"hipBLASLt's {flags['function']!r:.40} is not served, only matmul")
-    for name in _UNSERVED:
-        if _is_set(flags, name):
-            raise Unserved(f"--{name} is not served")
     if text.split().count("-m") > 1:
         raise Unserved("a grouped product, which repeats -m, is not served")
-    activation = flags.get("activation_type", "none").lower()
-    if activation not in _ACTIVATIONS:
-        raise Unserved(f"the activation {activation!r:.40} is not served, only {', '.join(_ACTIVATIONS)}")
-    bias = _is_set(flags, "bias_vector")
-    if bias and flags.get("bias_source", "d").lower() != "d":
-        raise Unserved("a bias is served only with --bias_source d")
-    bias_type = flags.get("bias_type", "default")  # which is logged even where there is no bias
+    flags.note_unknown(_BOTH_KNOW | hipblaslt.NAMES)
     product = _product(flags, "hipblaslt-bench", flags.whole("batch_count", 1))
-    matrices = _matrices(flags, "d")
+    output = "c" if flags.is_set("c_equal_d") else "d"
+    matrices = _matrices(flags, output)
     _place_columns(product, flags, matrices, 0)
-    _place_batches(product, flags, matrices, None, raised=matrices)
-    bias_types = {"bias": bias_type} if bias and bias_type != "default" else {}
-    fields = _fields(product, flags, "d", flags.get("precision", "f16_r"), bias_types)
-    return Call([fields | {"bias": bias, "activation": _ACTIVATIONS[activation]}], flags.assumed)
+    if not flags.is_set("batch_mode"):
+        _place_batches(product, flags, matrices, None, raised=matrices)
+    return Call([hipblaslt.problem(product, flags, _types(flags, matrices, "f16_r"), output)], flags.assumed)
 
 
-def _is_set(flags: Arguments, name: str) -> bool:
-    return flags.get(name, "0").lower() not in ("0", "false")
+def _read(text: str) -> Arguments:
+    flags = read_flags(text, _FLAGS, _SWITCHES)
+    flags.refuse(_ELSEWHERE)
+    return flags
 
 
 def _product(flags: Arguments, program: str, batch: int) -> Product:
@@ -94,19 +104,15 @@ def _place_batches(product: Product, flags: Arguments, matrices: str, default: i
     for matrix in matrices:
         packed = product.leading[matrix] * product.stored(matrix)[1]
         stride = flags.whole(f"stride_{matrix}", default or packed)
-        product.strides[matrix] = (
-            stride if matrix not in raised or _is_set(flags, "any_stride") else max(stride, packed)
-        )
+        product.strides[matrix] = stride if matrix not in raised or flags.is_set("any_stride") else max(stride, packed)
     _note_changes(flags, {f"stride_{matrix}": value for matrix, value in product.strides.items()})
 
 
 def _note_changes(flags: Arguments, values: Mapping[str, int]) -> None:
     given = Arguments(flags)
-    if changed := [f"{name} {value}" for name, value in values.items() if given.whole(name, -1) != value]:
+    if changed := [name for name, value in values.items() if given.whole(name, -1) != value]:
         flags.assumed.append(f"not given or too small, so as the program sets them: {', '.join(changed)}")
 
 
-def _fields(product: Product, flags: Arguments, output: str, precision: str, more_types: Mapping[str, str]) -> Fields:
-    types = {matrix: flags.get(f"{matrix}_type", precision) for matrix in product.leading}
-    dtype = one_dtype({**types, **more_types}, flags.get("compute_type"))
-    return product.row_major(dtype, output, flags.real("alpha", 1), flags.real("beta", 0))
+def _types(flags: Arguments, matrices: str, default: str) -> dict[str, str]:
+    return {matrix: flags.get(f"{matrix}_type", flags.get("precision", default)) for matrix in matrices}

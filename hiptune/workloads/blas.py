@@ -1,17 +1,26 @@
 """A column-major BLAS product, `D = alpha·op(A)·op(B) + beta·C`, as a row-major problem."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hiptune.workloads.arguments import Arguments
 from hiptune.workloads.workload import Fields, Unserved
 
+POINTER_ARRAYS = "the batch is packed, where the call had an array of pointers"
+# What rocBLAS and hipBLASLt call a product's arguments. The imaginary parts mean nothing for real types.
+PRODUCT_NAMES = frozenset({
+    "m", "n", "k", "transA", "transB", "batch_count", "alpha", "alphai", "beta", "betai", "compute_type",
+    *(name.format(matrix) for name in ("ld{}", "stride_{}", "{}_type") for matrix in "abcd"),
+})  # fmt: skip
+
 _DTYPES = {"f16_r": "fp16", "bf16_r": "bf16", "f32_r": "fp32", "f64_r": "fp64"}
+_FP8 = re.compile("f8|8f", re.IGNORECASE)  # f8_r, bf8_fnuz_r, R_8F_E4M3
 _LETTERS = {"h": "f16_r", "s": "f32_r", "d": "f64_r", "c": "f32_c", "z": "f64_c", "x": "xf32_r"}
 # Half types always accumulate in fp32 here, which is at least as exact as any of these.
 _COMPUTE_TYPES = {
-    "f16_r": ("f16_r", "f32_r", "f32_f16_r"),
-    "bf16_r": ("bf16_r", "f32_r", "f32_bf16_r"),
+    "f16_r": ("f16_r", "f32_r", "f32_f16_r", "f32_fast_f16_r"),
+    "bf16_r": ("bf16_r", "f32_r", "f32_bf16_r", "f32_fast_bf16_r"),
     "f32_r": ("f32_r", "xf32_r"),
     "f64_r": ("f64_r",),
 }
@@ -61,11 +70,6 @@ class Product:
             fields[f"ld{ours}"], fields[f"stride_{ours}"] = self.storage(theirs)
         return fields
 
-    def assumed_packed(self) -> list[str]:
-        names = [f"ld{matrix}" for matrix in "abc" if matrix not in self.leading]
-        names += [f"stride_{matrix}" for matrix in "abc" if matrix not in self.strides and self.batch > 1]
-        return [f"not given, so packed: {', '.join(names)}"] if names else []
-
 
 def transposes(arguments: Arguments) -> tuple[bool, bool]:
     letters = [arguments.get(name, "N").upper() for name in ("transA", "transB")]
@@ -78,9 +82,12 @@ def one_dtype(types: Mapping[str, str], compute_type: str | None) -> str:
     """The dtype of operands that have these BLAS types."""
     names = {operand: _type_name(name) for operand, name in types.items()}
     name, *others = set(names.values())
+    listed = ", ".join(f"{operand} {name!r:.20}" for operand, name in names.items())
+    if any(map(_FP8.search, names.values())):
+        raise Unserved(f"fp8 is not served: {listed}")
     if others:
-        listed = ", ".join(f"{operand} {name!r:.20}" for operand, name in names.items())
-        raise Unserved(f"mixed operand types are not served: {listed}")
+        widened = names["a"] in ("f16_r", "bf16_r") and "f32_r" in (names.get("c"), names.get("d"))
+        raise Unserved(f"mixed operand types{', here an fp32 result,' if widened else ''} are not served: {listed}")
     if name not in _DTYPES:
         raise Unserved(f"the type {name!r:.20} is not served, only {', '.join(_DTYPES)}")
     compute = name if compute_type is None else _type_name(compute_type).removeprefix("c_")

@@ -28,9 +28,12 @@ class Importer:
             with path.open("rb") as file:
                 if file.peek(1).startswith(_ONNX_START):
                     return self._read_onnx(file)
-                return LogReader(self._layout).read(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
+                return self._read_text(file)
         except OSError as error:
             raise invalid("file", f"cannot read {path}: {error.strerror}") from None
+
+    def _read_text(self, file: io.BufferedReader) -> Workload:
+        return LogReader(self._layout).read(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
 
     def _read_onnx(self, file: io.BufferedReader) -> Workload:
         try:

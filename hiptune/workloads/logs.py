@@ -6,30 +6,28 @@ from functools import lru_cache, partial
 from typing import TextIO
 
 from hiptune.model.errors import invalid
-from hiptune.workloads import bench, lists, miopen, miopen_keys, rocblas_profile, tunableop
-from hiptune.workloads.workload import MAX_PROBLEMS, Call, Reading, Tally, Workload, checked, skipped
+from hiptune.workloads import aiter, bench, commands, cublaslt, lists, miopen, miopen_keys, profiles, tunableop
+from hiptune.workloads.lines import MAX_LINE, read_lines
+from hiptune.workloads.tables import Table
+from hiptune.workloads.workload import MAX_PROBLEMS, Call, Reading, Tally, Unserved, Workload, checked, skipped
 
-MAX_LINE = 16_384  # characters, with its continuation lines
+MAX_BAD_ITEMS = 100_000  # JSON objects and rows; a log may skip any number of calls
 
-# Each alternative starts with a literal, which keeps the search quick.
+_MAX_REMEMBERED = 2048  # characters of a call
 _START = re.compile(
-    r"MIOpenDriver(?:\.exe)?\"?\s+(?=conv|\w+\s+-|[\\^`]$)"
-    r"|rocblas-bench(?:\.exe)?\"?\s+(?=-|[\\^`]$)|hipblaslt-bench(?:\.exe)?\"?\s+(?=-|[\\^`]$)"
-    r"|rocblas_function[\"']?\s*:|TunableOp_[\w:<>]{1,100}[ \"]*[,;\t]"
+    rf"{commands.PROGRAM}|rocblas_function[\"']?\s*:|function[\"']?\s*:\s*[\"']?matmul"
+    r"|TunableOp_[\w:<>]{1,100}[ \"]*[,;\t].*|\[Trace\]\[cublasLt[A-Z]{0,3}Matmul\]"
 )
-_BARE_CONV = re.compile(r"\bconv\w{0,8}\s+(?=-)")
-_CHANNELS = re.compile(r"\s(?:-c|--in_channels)\s")
+_OTHER_TRACE = re.compile(r"rocblas_[a-z]?gemm\w{0,30},[NTC],|\[Trace\]\[rocblaslt_matmul\]")
 _OP_KIND = re.compile(r"[A-Za-z]{0,40}$")
 _COMMENT = re.compile(r"\s*(?:#(?![0-9]+ )|//)")  # not Docker's numbered build steps
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_CONTINUED = ("\\", " ^", " `")  # in sh, cmd and PowerShell
-_LEADING_FLAG = re.compile(r"\s*--?[A-Za-z]\w*(?:\s|$)")
+_ITEM_READERS = (lists.read_json, lists.read_row, aiter.read_row)
 _COMMENTED = skipped("commented out")
 _TOO_LONG = skipped(f"longer than {MAX_LINE} characters, which is the limit")
 _NOTHING = (
-    "holds nothing that hiptune can read: MIOpenDriver, rocblas-bench or hipblaslt-bench commands, a rocBLAS profile, "
-    "TunableOp rows, a JSON problem a line, CSV with an op column, or an ONNX model. "
-    "Text must be UTF-8, not UTF-16, and not compressed"
+    "holds nothing that hiptune can read: MIOpenDriver, rocblas-bench or hipblaslt-bench commands, a rocBLAS or "
+    "hipBLASLt profile, a cuBLASLt trace, TunableOp or AITER rows, JSON problems, CSV with an op column, or an ONNX "
+    "model. Text must be UTF-8, not UTF-16, and not compressed"
 )
 _NO_OP = (
     "the table at line {} has no op column, so its meaning is unknown. Add one, and name the other columns after a "
@@ -42,26 +40,38 @@ Found = tuple[Callable[..., Call], str, *tuple[Hashable, ...]]  # a reader, its 
 class LogReader:
     def __init__(self, layout: str | None) -> None:
         self._layout = layout
-        self._table: lists.Table | None = None
+        self._table: Table | None = None
+        self._read_row = lists.read_row
         self._foreign_header: int | None = None
+        self._bad_items = 0
         # Logs repeat themselves, so each call is parsed once, whatever comes before it on its line.
-        self._reading = lru_cache(maxsize=MAX_PROBLEMS)(self._parse)
+        self._remembered = lru_cache(maxsize=MAX_PROBLEMS)(self._parse)
 
     def read(self, file: TextIO) -> Workload:
         tally = Tally()
-        for number, line in _joined(_lines(file)):
+        for number, line in commands.joined(commands.expanded(read_lines(file))):
             if len(line) > MAX_LINE:
-                tally.add(number, _TOO_LONG, line)
-            elif calls := list(self._find(number, line)):
+                tally.add(number, _TOO_LONG)
+            elif line and (calls := list(self._find(number, line))):
                 for call in calls:
-                    tally.add(number, _COMMENTED if _COMMENT.match(line) else self._reading(*call), call[1])
+                    tally.add(number, _COMMENTED if _COMMENT.match(line) else self._reading(call))
             elif line:
                 tally.ignore()
         workload = tally.workload("line")
         if not workload.problems and {note.reason for note in workload.notes} <= {*_TOO_LONG.reasons}:
             cause = _NO_OP.format(self._foreign_header) if self._foreign_header else _NOTHING
+            cause = "holds a table's header, but no row" if self._table else cause
             raise invalid("file", cause + (f". A line may have {MAX_LINE} characters" if workload.notes else ""))
         return workload
+
+    def _reading(self, call: Found) -> Reading:
+        reading = self._remembered(*call) if len(call[1]) <= _MAX_REMEMBERED else self._parse(*call)
+        if reading.kind == "skipped" and call[0] in _ITEM_READERS:
+            self._bad_items += 1
+            if self._bad_items > MAX_BAD_ITEMS:
+                cause = f"lists more than {MAX_BAD_ITEMS} items that are not problems, which is the limit"
+                raise invalid("file", f"{cause}. The last: {reading.reasons[0]}")
+        return reading
 
     def _parse(self, reader: Callable[..., Call], *arguments: Hashable) -> Reading:
         return checked(partial(reader, *arguments), self._layout)
@@ -72,14 +82,24 @@ class LogReader:
         elif starts := list(_START.finditer(line)):
             ends = [*(start.start() for start in starts[1:]), len(line)]
             yield from (self._call(line, start, end) for start, end in zip(starts, ends, strict=True))
-        elif bare := _bare_conv(line):
-            yield self._miopen(line[: bare.start()], line[bare.start() :])
+        elif bare := commands.bare_conv(line):
+            before, command = line[: bare.start()], line[bare.start() :]
+            # In rocMLIR's tuning tables, the command is one cell of a row.
+            yield self._miopen(
+                before, command.partition("\t")[0] if before.strip() and before.endswith("\t") else command
+            )
         elif key := miopen_keys.KEY.match(line.lstrip()):
             yield miopen_keys.read_key, key[0], self._layout
-        elif (header := lists.Table.from_header(line)) and header.lists_problems:
-            self._table = header
+        elif commands.looks_like_command(line):
+            yield commands.read_unnamed, line, self._layout
+        elif _OTHER_TRACE.search(line):
+            yield _refuse, "this trace is not read; log with ROCBLAS_LAYER=2 or HIPBLASLT_LOG_MASK=32"
+        elif (header := Table.from_header(line)) and (lists.is_header(header) or aiter.is_header(header)):
+            if header != self._table:
+                self._remembered.cache_clear()  # which would otherwise keep every header alive
+                self._table, self._read_row = header, lists.read_row if lists.is_header(header) else aiter.read_row
         elif self._table and self._table.delimiter in line:
-            yield self._table.read_row, line
+            yield self._read_row, line, self._table
         elif header and "op" not in header.columns:
             self._foreign_header = self._foreign_header or number
 
@@ -91,47 +111,18 @@ class LogReader:
             return bench.read_rocblas, after
         if marker.startswith("hipblaslt-bench"):
             return bench.read_hipblaslt, after
-        if marker.startswith("rocblas_function"):
-            return rocblas_profile.read_entry, line[before.rfind("{") + 1 : end]
-        return tunableop.read_row, _OP_KIND.findall(before[-40:])[0] + marker + after
+        if marker.startswith("[Trace]"):
+            return cublaslt.read_call, cublaslt.without_addresses(after)
+        if marker.startswith("TunableOp"):
+            return tunableop.read_row, _OP_KIND.findall(before[-40:])[0] + marker
+        reader = profiles.read_rocblas if marker.startswith("rocblas") else profiles.read_hipblaslt
+        return reader, line[before.rfind("{") + 1 : end]
 
     def _miopen(self, before: str, command: str) -> Found:
-        if not command.startswith("conv"):  # a model's many norms and poolings share a note for each operation
+        if "conv" not in command[:5]:  # a model has many norms and poolings, which need not be told apart
             command = "".join(command.split()[:1]) or "?"
         return miopen.read_command, command, miopen.read_prefix(before), self._layout
 
 
-def _bare_conv(line: str) -> re.Match[str] | None:
-    """MIOpenDriver's arguments without the program, as lists of them are kept."""
-    return _BARE_CONV.search(line) if "conv" in line and _CHANNELS.search(line) else None
-
-
-def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
-    """Numbered as `grep -n` does, though the lone return of a progress bar also ends one. A long one is cut."""
-    number, room = 1, MAX_LINE + len("\r\n")
-    while line := file.readline(room):
-        piece = line
-        while piece and not piece.endswith(("\n", "\r")):
-            piece = file.readline(room)
-        if len(line.rstrip("\r\n")) <= MAX_LINE:
-            # A byte order mark may start any line of files that were joined.
-            line = (_COLOUR.sub("", line) if "\x1b" in line else line).lstrip("\ufeff").rstrip()
-        yield number, line
-        number += piece.endswith("\n")
-
-
-def _joined(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    first, text = 0, ""
-    for number, line in lines:
-        if _continues(text, line):
-            text = f"{text[:-1] if text.endswith(_CONTINUED) else text} {line}"
-        else:
-            yield first, text
-            first, text = number, line
-    yield first, text
-
-
-def _continues(text: str, line: str) -> bool:
-    """A command goes on after a shell's mark, or where an editor wrapped it. Other output never does."""
-    wanted = text.endswith(_CONTINUED) or (_LEADING_FLAG.match(line) and not _START.search(line))
-    return bool(wanted and len(text) <= MAX_LINE and (_START.search(text) or _BARE_CONV.search(text)))
+def _refuse(reason: str) -> Call:
+    raise Unserved(reason)

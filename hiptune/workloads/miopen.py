@@ -20,13 +20,14 @@ _FLAGS = {
     "-%": "trans_output_pad_d", "-Y": "trans_output_pad_h", "-X": "trans_output_pad_w",
     "-m": "mode", "-_": "spatial_dim", "-F": "forw", "-I": "in_layout", "-f": "fil_layout", "-O": "out_layout",
     "-z": "pad_mode", "-r": "pad_val", "-b": "bias", "-Z": "tensor_vect", "-L": "vector_length",
-    "-U": "in_cast_type", "-R": "wei_cast_type", "-T": "out_cast_type",
+    "-U": "in_cast_type", "-R": "wei_cast_type", "-T": "out_cast_type", "-M": "math_type",
     # These only control the run.
     "-i": "iter", "-V": "verify", "-C": "verification_cache", "-t": "time", "-w": "wall", "-s": "search",
     "-S": "solution", "-P": "printconv", "-o": "dump_output", "-d": "in_data", "-e": "weights", "-a": "in_bias",
-    "-D": "dout_data", "-G": "gpualloc",
+    "-D": "dout_data", "-G": "gpualloc", "-N": "init_output_nan", "-&": "tuning_policy", "-~": "gpubuffer_check",
 }  # fmt: skip
 _NAMES = frozenset(_FLAGS.values())
+_ALLOWS_TF32 = 0  # of --math_type
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,19 @@ def read_prefix(text: str) -> Prefix:
     return Prefix(logged=bool(api) or "LogCmd" in text, directions=_API_MASKS[api[1]] if api else 0)
 
 
+def read_flags_alone(text: str, layout: str | None) -> Call:
+    """A line of a list that leaves the program and the operation to the script that runs it."""
+    if unknown := sorted(read_flags(text, _FLAGS).keys() - _NAMES):
+        raise Unserved(f"names no program, and these flags are not MIOpenDriver's: {', '.join(unknown)!r:.200}")
+    call = read_command(f"conv {text}", Prefix(logged=False, directions=0), layout)
+    call.assumed.append("the line names no type, so it is read as MIOpenDriver's conv, which is fp32")
+    return call
+
+
 def read_command(text: str, prefix: Prefix, layout: str | None) -> Call:
     """`text` starts at the operation, such as `convfp16`."""
     operation, *rest = text.split(maxsplit=1)
-    if operation not in _DTYPES:
+    if (operation := operation.strip("\"',")) not in _DTYPES:
         raise Unserved(f"MIOpenDriver's {operation!r:.40} is not served, only {', '.join(_DTYPES)}")
     flags = read_flags("".join(rest), _FLAGS)
     _check(flags, _DTYPES[operation])
@@ -60,10 +70,13 @@ def read_command(text: str, prefix: Prefix, layout: str | None) -> Call:
         return [flags.whole(f"{name}_{axis}", default) for axis in axes]
 
     n, c, k = (flags.whole(name, default) for name, default in defaults.items())
-    layouts = [flags.get(f"{tensor}_layout", f"NC{axes}") for tensor in ("in", "fil", "out")]
+    groups, dtype = max(1, flags.whole("group_count", 1)), _DTYPES[operation]
+    if dtype == "fp32" and flags.whole("math_type", -1) == _ALLOWS_TF32:
+        dtype = "tf32"
+    layouts = [_ungrouped(flags.get(f"{it}_layout", f"NC{axes}"), it, groups) for it in ("in", "fil", "out")]
     fields: Fields = {
-        "op": "conv", "dtype": _DTYPES[operation], "layout": layout or one_layout(layouts),
-        "n": n, "c": c, "k": k, "groups": max(1, flags.whole("group_count", 1)),
+        "op": "conv", "dtype": dtype, "layout": layout or one_layout(layouts),
+        "n": n, "c": c, "k": k, "groups": groups,
         "input": each("in", 32), "filter": each("fil", 3),
         "stride": each("conv_stride", 1), "pad": each("pad", 0), "dilation": each("dilation", 1),
     }  # fmt: skip
@@ -93,12 +106,20 @@ def one_layout(names: list[str]) -> str:
     raise Unserved(f"{cause} ({shown}); --layout nchw or --layout nhwc overrides all three")
 
 
+def _ungrouped(layout: str, tensor: str, groups: int) -> str:
+    """MIOpen's name for a layout of rocMLIR's, which numbers the spatial axes and gives the groups an axis, G.
+
+    Several groups lie as MIOpen's do only where G stands just outside the channels that it divides.
+    """
+    named, channels = layout.upper().replace("012", "DHW").replace("01", "HW"), "N" if tensor == "fil" else "C"
+    return named.replace("G", "") if groups == 1 else named.replace(f"G{channels}", channels)
+
+
 def _check(flags: Arguments, dtype: str) -> None:
     for name, value in flags.items():
         if not value:
             raise Unserved(f"the flag {name!r:.40} has no value")
-    if unknown := sorted(flags.keys() - _NAMES):
-        flags.assumed.append(f"unknown flags do not change the problem: {', '.join(unknown)!r:.80}")
+    flags.note_unknown(_NAMES)
     for name, choices in (("mode", ("conv", "trans")), ("pad_mode", ("default", "same", "valid"))):
         if flags.get(name, choices[0]) not in choices:
             raise Unserved(f"{name} must be one of {', '.join(choices)}, got {flags[name]!r:.40}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from math import prod
 from typing import BinaryIO
 
@@ -9,9 +10,11 @@ import onnx
 from onnx.inliner import inline_local_functions
 
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.workloads.onnx_nodes import READERS, Node
+from hiptune.workloads.onnx_nodes import ATTRIBUTES, READERS, Node
 from hiptune.workloads.onnx_shapes import SMALL, Tensors
 from hiptune.workloads.workload import Call, Tally, Unserved, Workload, checked
+
+MAX_NODES = 200_000
 
 _DTYPES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
 _HEAVY = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")  # parts of operators' names
@@ -20,13 +23,17 @@ _HEAVY = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 def read_model(file: BinaryIO, layout: str | None, dims: Mapping[str, int]) -> Workload:
     try:
         model = onnx.load_model_from_string(file.read())
+        _check_length(model.graph)
         _drop_weights(model.graph)
         unset = _set_dimensions(model.graph, dims)
         model = inline_local_functions(model)
-        graph = _Graph(model, unset)
+        _check_length(model.graph)
+        graph = _Graph(model, unset, resized=bool(dims))
     except HiptuneError:
         raise
     except Exception as error:  # the errors of protobuf and of ONNX's native code have no other base in common
+        if isinstance(error, MemoryError) or "alloc" in str(error).lower():
+            raise invalid("file", "needs far more memory than an ONNX model of its size may take") from None
         raise invalid("file", f"starts like an ONNX model, but is not a valid one: {str(error)!r:.200}") from None
     tally = Tally()
     for number, node in enumerate(model.graph.node, start=1):
@@ -37,8 +44,14 @@ def read_model(file: BinaryIO, layout: str | None, dims: Mapping[str, int]) -> W
     return workload
 
 
+def _check_length(graph: onnx.GraphProto) -> None:
+    if max(map(len, (graph.node, graph.initializer, graph.input, graph.output, graph.value_info))) > MAX_NODES:
+        raise invalid("file", f"has more than {MAX_NODES} nodes or tensors, which is the limit")
+
+
 def _drop_weights(graph: onnx.GraphProto) -> None:
-    for tensor in graph.initializer:
+    constants = (attribute.t for node in graph.node if node.op_type == "Constant" for attribute in node.attribute)
+    for tensor in chain(graph.initializer, constants):
         if prod(tensor.dims) > SMALL:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
 
@@ -62,9 +75,9 @@ def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int]) -> list[str
 
 
 class _Graph:
-    def __init__(self, model: onnx.ModelProto, unset: list[str]) -> None:
-        self._unset = unset
-        self._tensors = Tensors(model)
+    def __init__(self, model: onnx.ModelProto, unset: list[str], resized: bool) -> None:
+        self._unset, self._resized = unset, resized
+        self._tensors = Tensors(model, trusting=not unset)
         nodes = model.graph.node
         self._quantised = {name for node in nodes if node.op_type == "DequantizeLinear" for name in node.output}
 
@@ -91,9 +104,14 @@ class _Graph:
             if len(types) > 1 or types[0] not in _DTYPES:
                 raise Unserved(f"a {node.op_type} of {' and '.join(types)} is not served")
             attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-            return READERS[node.op_type](Node(_DTYPES[types[0]], shapes, attributes))
+            call = READERS[node.op_type](Node(_DTYPES[types[0]], shapes, attributes))
         except (ValueError, TypeError, LookupError, ZeroDivisionError):  # inference passes over a malformed node
             raise Unserved(f"the inputs and attributes of this {node.op_type} do not fit together") from None
+        if unknown := ", ".join(sorted(map(str, attributes.keys() - ATTRIBUTES))):
+            call.assumed.append(f"unknown attributes are taken not to change the problem: {unknown!r:.300}")
+        if self._resized and self._tensors.declared.intersection(inputs):
+            call.assumed.append("a shape is as the model declares it, and may not follow --onnx-dim")
+        return call
 
 
 def _is_heavy(node: onnx.NodeProto) -> bool:

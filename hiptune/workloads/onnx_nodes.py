@@ -76,15 +76,26 @@ def _pads(node: Node, automatic: Shape) -> tuple[Shape, Shape]:
 def _gemm(node: Node) -> Call:
     a, b, *addends = node.inputs
     trans_a, trans_b = bool(node.attributes.get("transA")), bool(node.attributes.get("transB"))
-    (m, k), (depth, n) = a[::-1] if trans_a else a, b[::-1] if trans_b else b
+    trans_a &= len(a) > 1
+    (*rows, k), (depth, n) = [*a[:-2], a[-1], a[-2]] if trans_a else a, b[::-1] if trans_b else b
     _must_match(k, depth)
-    fields = {"op": "gemm", "dtype": node.dtype, "m": m, "n": n, "k": k, "trans_a": trans_a, "trans_b": trans_b}
+    fields = {
+        "op": "gemm",
+        "dtype": node.dtype,
+        "m": prod(rows),
+        "n": n,
+        "k": k,
+        "trans_a": trans_a,
+        "trans_b": trans_b,
+    }
+    if trans_a:  # the rows of several transposed matrices do not form one
+        fields |= {"m": rows[-1], "batch": prod(rows[:-1]), "stride_b": 0}
     fields["alpha"] = node.attributes.get("alpha", 1)
     if addends and (beta := node.attributes.get("beta", 1)):
-        addend = [1, 1, *addends[0]][-2:]
-        if addend == [1, n] and beta == 1:
+        *addend_rows, addend_columns = addends[0] or [1]
+        if (prod(addend_rows), addend_columns) == (1, n) and beta == 1:
             fields["bias"] = True
-        elif addend == [m, n]:
+        elif (prod(addend_rows), addend_columns) == (prod(rows), n):
             fields["beta"] = beta
         else:
             raise Unserved("a Gemm's C is served as a bias with beta 1, or with the shape of the result")
@@ -111,6 +122,11 @@ def _must_match(ours: int, theirs: int) -> None:
         raise Unserved(f"the operands disagree about the extent that is summed over: {ours} and {theirs}")
 
 
+# All that the readers take account of, or that the shapes already say.
+ATTRIBUTES = frozenset({
+    "auto_pad", "pads", "strides", "dilations", "group", "kernel_shape", "output_padding", "output_shape",
+    "alpha", "beta", "transA", "transB", "broadcast",
+})  # fmt: skip
 READERS: dict[str, Callable[[Node], Call]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,

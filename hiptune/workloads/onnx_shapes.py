@@ -1,6 +1,7 @@
 """The type and shape of each tensor of an ONNX model."""
 
 from contextlib import suppress
+from copy import deepcopy
 from math import prod
 from typing import Any
 
@@ -19,9 +20,15 @@ _ARITHMETIC = frozenset({
 
 
 class Tensors:
-    """ONNX's own inference stops at a shape that the model computes, as attention does, so this does those sums."""
+    """ONNX's own inference stops at a shape that the model computes, as attention does, so this does those sums.
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    The shapes that a model declares for its inner tensors go stale when someone edits its inputs. So one is used only
+    if `trusting`, and where inference gives none. `declared` names those tensors, and all that follow from them.
+    """
+
+    def __init__(self, model: onnx.ModelProto, trusting: bool) -> None:
+        claims = _take_claims(model.graph)
+        self.declared: set[str] = set()
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         graph = model.graph
         self._opsets = {opset.domain: opset.version for opset in model.opset_import}
@@ -32,6 +39,10 @@ class Tensors:
             with suppress(Exception):  # such as another domain's operator; what needs its shapes is then reported
                 self._infer(node)
                 self._evaluate(node)
+            unknown = [name for name in node.output if trusting and name in claims and self.shape(name) is None]
+            self.types |= {name: claims[name] for name in unknown}
+            if unknown or self.declared.intersection(node.input):
+                self.declared.update(node.output)
 
     def shape(self, name: str) -> list[int] | None:
         tensor = self.types.get(name, onnx.TypeProto()).tensor_type
@@ -56,6 +67,14 @@ class Tensors:
         with np.errstate(all="ignore"):
             outputs: Any = ReferenceEvaluator(node, opsets=self._opsets).run(None, inputs)
         self._values |= {name: numpy_helper.from_array(it) for name, it in zip(node.output, outputs, strict=True)}
+
+
+def _take_claims(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
+    """Removes the declared types of the tensors that nodes compute, and gives them."""
+    claims = {value.name: deepcopy(value.type) for value in (*graph.value_info, *graph.output)}
+    graph.ClearField("value_info")
+    graph.ClearField("output")
+    return claims
 
 
 def _is_inline(tensor: onnx.TensorProto) -> bool:

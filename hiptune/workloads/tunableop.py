@@ -2,28 +2,45 @@
 
 import re
 
-from hiptune.workloads.blas import Product
+from hiptune.workloads import profiles
+from hiptune.workloads.arguments import Arguments
 from hiptune.workloads.workload import Call, Unserved
 
-_DTYPES = {"float": "fp32", "tf32": "tf32", "double": "fp64", "Half": "fp16", "BFloat16": "bf16"}
+_TYPES = {"float": "f32_r", "tf32": "f32_r", "double": "f64_r", "Half": "f16_r", "BFloat16": "bf16_r"}
 _KINDS = ("Gemm", "GemmAndBias", "GemmStridedBatched")
-_NUMBER = "_([0-9]{1,18})"
-_PARAMETERS = re.compile(f"([nt][nt]){_NUMBER * 3}(?:_B{_NUMBER})?(?:_ld{_NUMBER * 3})?")
+_NUMBER = "_(?P<{}>[0-9]{{1,18}})".format
+_PARAMETERS = re.compile(
+    f"(?P<transA>[nt])(?P<transB>[nt]){_NUMBER('m')}{_NUMBER('n')}{_NUMBER('k')}(?:_B{_NUMBER('batch_count')})?"
+    f"(?:_ld{_NUMBER('lda')}{_NUMBER('ldb')}{_NUMBER('ldc')})?"
+)
 
 
 def read_row(text: str) -> Call:
-    operation, signature, *_ = (cell.strip(' "') for cell in re.split("[,;\t]", f"{text},", maxsplit=2))
+    """With `PYTORCH_TUNABLEOP_BLAS_LOG=1` a row ends in an entry like hipBLASLt's, which says more."""
+    row, logged, parameters = text.partition("BLAS_PARAMS")
+    signed = _read_signature(row)
+    entry = profiles.read_mapping(parameters) if logged else Arguments({})
+    for name in _PARAMETERS.groupindex.keys() & signed.keys() & entry.keys():
+        if entry[name].lower() != signed[name]:
+            raise Unserved("BLAS_PARAMS contradicts the row's parameters")
+    return profiles.matmul(Arguments(signed | entry))
+
+
+def _read_signature(row: str) -> dict[str, str]:
+    """In the names of hipBLASLt's profile."""
+    operation, signature, *_ = (cell.strip(' "') for cell in re.split("[,;\t]", f"{row},", maxsplit=2))
     kind, _, types = operation.partition("TunableOp_")
     dtype, _, transposes = types.rpartition("_")
+    if "Float8" in dtype:
+        raise Unserved(f"fp8 is not served: {operation!r:.100}")
     if kind not in _KINDS:
         raise Unserved(f"{operation!r:.100} is not served, only {', '.join(_KINDS)}")
-    if dtype not in _DTYPES:
-        raise Unserved(f"the type {dtype!r:.40} is not served, only {', '.join(_DTYPES)}")
+    if dtype not in _TYPES:
+        raise Unserved(f"the type {dtype!r:.40} is not served, only {', '.join(_TYPES)}")
     if not (parameters := _PARAMETERS.fullmatch(signature)):
         raise Unserved(f"expected parameters like tn_M_N_K_ld_A_B_C, got {signature!r:.60}")
-    letters, m, n, k, batch, *leading = parameters.groups()
-    if letters != transposes.lower() or bool(batch) != (kind == "GemmStridedBatched"):
+    if signature[:2] != transposes.lower() or bool(parameters["batch_count"]) != (kind == "GemmStridedBatched"):
         raise Unserved(f"the parameters {signature!r:.60} do not belong to {operation!r:.60}")
-    product = Product(int(m), int(n), int(k), letters[0] == "t", letters[1] == "t", int(batch or 1))
-    product.leading = {matrix: int(digits) for matrix, digits in zip("abc", leading, strict=True) if digits}
-    return Call([product.row_major(_DTYPES[dtype]) | {"bias": kind == "GemmAndBias"}], product.assumed_packed())
+    values = {name: value for name, value in parameters.groupdict().items() if value}
+    values |= {f"{matrix}_type": _TYPES[dtype] for matrix in "abcd"} | {"bias_vector": str(kind == "GemmAndBias")}
+    return values | ({"compute_type": "xf32_r"} if dtype == "tf32" else {})

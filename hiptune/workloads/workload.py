@@ -98,14 +98,14 @@ class Tally:
     def __init__(self) -> None:
         self._problems: dict[str, Problem] = {}
         self._counts = Counter[str]()
-        self._notes: dict[Kind, dict[tuple[int, str], list[int]]] = {"skipped": {}, "assumed": {}}
+        self._notes: dict[Kind, dict[str, list[int]]] = {"skipped": {}, "assumed": {}}
         self._totals = Counter[str]()
 
     def ignore(self) -> None:
         self._totals["ignored"] += 1
 
-    def add(self, line: int, reading: Reading, text: str = "") -> None:
-        """Lines with the same `text` and reason share a note."""
+    def add(self, line: int, reading: Reading) -> None:
+        """Lines with the same reason share a note."""
         for key, problem in reading.problems.items():
             self._problems.setdefault(key, problem)
             self._counts[key] += reading.count
@@ -119,10 +119,10 @@ class Tally:
             self.ignore()
         notes = self._notes[reading.kind]
         for reason in reading.reasons:
-            if (note := (hash(text), reason)) in notes:
-                notes[note][1] += 1
+            if reason in notes:
+                notes[reason][1] += 1
             elif len(notes) < MAX_NOTES:
-                notes[note] = [line, 1]
+                notes[reason] = [line, 1]
 
     def workload(self, unit: Literal["line", "node"]) -> Workload:
         entries = [Entry(problem=problem, count=self._counts[key]) for key, problem in self._problems.items()]
@@ -130,7 +130,7 @@ class Tally:
         notes = [
             Note(line=line, kind=kind, reason=reason, count=count)
             for kind, kept in self._notes.items()
-            for (_, reason), (line, count) in kept.items()
+            for reason, (line, count) in kept.items()
         ]
         notes.sort(key=lambda note: note.line)
         return Workload(problems=entries, notes=notes, totals=Totals(**self._totals), unit=unit)

@@ -1,9 +1,11 @@
 """Comparing a workload with what a test expects."""
 
 from collections import Counter
+from pathlib import Path
 
 from hiptune.model.ops import parse_problem
 
+CASES = Path(__file__).parent / "cases"
 CONV = "MIOpenDriver conv -n 2 -c 4 -H 9 -W 8 -k 6 -y 3 -x 2"
 CONV_FIELDS = {"op": "conv", "n": 2, "c": 4, "k": 6, "input": [9, 8], "filter": [3, 2]}
 ROCBLAS = "./rocblas-bench -f gemm -m 4 -n 3 -k 2 --lda 4 --ldb 2 --ldc 4"
@@ -21,6 +23,10 @@ def counted(*problems):
 
 def noted(workload, kind):
     return [note.line for note in workload.notes if note.kind == kind]
+
+
+def lines_noted(workload, kind):
+    return sum(note.count for note in workload.notes if note.kind == kind)
 
 
 def assert_reads(workload, problems, assumed=None):

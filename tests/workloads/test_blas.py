@@ -16,6 +16,9 @@ STRIDE = {"a": 41, "b": 29, "c": 31}
 ALPHA, BETA = 2, -3
 PROFILE = "- { rocblas_function: \"rocblas_sgemm\", transA: 'N', transB: 'N', M: 4, N: 3, K: 2, lda: 4, ldb: 2, ldc: 4"
 BATCHED = f"{ROCBLAS} -f gemm_strided_batched --batch_count 2"
+MATMUL = "- { function: matmul, M: 4, N: 3, K: 2, lda: 4, ldb: 2, ldc: 4, ldd: 4, " + ", ".join(
+    f"{matrix}_type: f16_r" for matrix in "abcd"
+)
 HALF = {"dtype": "fp16"}
 
 
@@ -67,6 +70,8 @@ def test_the_imported_problem_computes_what_blas_does_on_the_same_memory(read, t
     pairs = values | {"transA": trans_a, "transB": trans_b, "M": M, "N": N, "K": K, "call_count": 7}
     mapping = ", ".join(f"{name}: {value!r}" for name, value in pairs.items())
     assert found(read(f'{bench}\n- {{ rocblas_function: "rocblas_sgemm_strided_batched", {mapping} }}')) == {less(): 8}
+    types = ", ".join(f"{matrix}_type: f32_r" for matrix in "abcd")
+    assert found(read(f"- {{ function: matmul, {mapping}, {types}, bias_vector: true }}")) == {problem: 7}
     letters = trans_a + trans_b
     row = f"GemmAndBiasTunableOp_float_{letters},{letters.lower()}_{M}_{N}_{K}_ld_{LD['a']}_{LD['b']}_{LD['c']}"
     assert found(read(row)) == {less(bias=True, batch=1, alpha=1, beta=0).settled(): 1}
@@ -79,25 +84,42 @@ def test_the_imported_problem_computes_what_blas_does_on_the_same_memory(read, t
         (f"{ROCBLAS} -r d --transposeA C --lda 2", {"dtype": "fp64", "trans_b": True}, None),
         (f"{ROCBLAS} --math_mode 1", {"dtype": "tf32"}, None),
         (f"{ROCBLAS} -f gemm_ex --ldd 6 -r bf16_r --compute_type s", {"dtype": "bf16", "ldc": 6}, None),
-        ("rocblas-bench -f gemm --sizem 4 -n 3 -k 2 --ldb 1", {"ldb": 128, "ldc": 128}, "lda 128, ldb 2, ldc 128"),
+        ("rocblas-bench -f gemm --sizem 4 -n 3 -k 2 --ldb 1", {"ldb": 128, "ldc": 128}, "lda, ldb, ldc"),
         (
             f"{BATCHED} --stride_a 0 --stride_c 0",
             {"batch": 2, "stride_a": 16384, "stride_b": 0},
-            "stride_b 16384, stride_c 12",
+            ": stride_b, stride_c",
         ),
         (f"{BATCHED} -f gemm_batched", {"batch": 2}, "array of pointers"),
         (f"{HIPBLASLT} --bias_type f32_r --stride_a 0 --scaleA 0 -v --solution_index -1", HALF, None),
         (f"{HIPBLASLT} --bias_vector --activation_type gelu", HALF | {"bias": True, "activation": "gelu_tanh"}, None),
         (f"{HIPBLASLT} -r f32_r --compute_type xf32_r", {"dtype": "tf32"}, None),
-        ("hipblaslt-bench -m 4 -n 3 -k 2", HALF, "lda 4, ldb 2, ldd 4"),
-        (f"{HIPBLASLT} --batch_count 2 --stride_a 0", HALF | {"batch": 2}, "stride_a 8, stride_b 6, stride_d 12"),
+        ("hipblaslt-bench -m 4 -n 3 -k 2", HALF, "lda, ldb, ldd"),
+        (f"{HIPBLASLT} --batch_count 2 --stride_a 0", HALF | {"batch": 2}, "stride_a, stride_b, stride_d"),
         (
             f"{HIPBLASLT} --batch_count 2 --any_stride --stride_a 0 --stride_b 6 --stride_d 12",
             HALF | {"batch": 2, "stride_b": 0},
             None,
         ),
         (f"{PROFILE}, flags: none }}", {}, None),
-        (f"{PROFILE}, batch_count: 2 }}".replace("sgemm", "hgemm_batched"), HALF | {"batch": 2}, "stride_a"),
+        (f"{PROFILE}, batch_count: 2 }}".replace("sgemm", "hgemm_batched"), HALF | {"batch": 2}, "pointers"),
+        (f"{PROFILE}, batch_count: 2 }}".replace("sgemm", "sgemm_strided_batched"), {"batch": 2}, "stride_a"),
+        (f"{PROFILE}, later: 2 }}", {}, "keys are taken not to change the problem: 'later'"),
+        (f"{ROCBLAS} --later 2 -q", {}, "flags are taken not to change the problem: '-q, --later'"),
+        (f"{ROCBLAS} --bias_vector", {}, "--bias_vector"),
+        (f"{HIPBLASLT} --later", HALF, "--later"),
+        (f"{HIPBLASLT} --c_equal_d --ldc 9 --compute_input_typeA f16_r -i 5 --flush", HALF | {"ldc": 9}, None),
+        (f"{HIPBLASLT} --bias_vector --bias_stride 4", HALF | {"bias": True}, None),
+        (
+            f"{HIPBLASLT} --activation_type clamp --activation_arg1 0 --activation_arg2 6",
+            HALF | {"activation": "relu6"},
+            None,
+        ),
+        (
+            f"{MATMUL}, bias_vector: true, bias_type: f16_r, activation_type: swish, kernel_name: Cijk }}",
+            HALF | {"bias": True, "activation": "silu"},
+            None,
+        ),
         ("GemmTunableOp_tf32_NN,nn_4_3_2_ld_4_2_4,Default,0.1,BLAS_PARAMS: - { M: 4, k: 2 }", {"dtype": "tf32"}, None),
         ('"GemmTunableOp_Half_NN";"nn_4_3_2"', HALF, "lda, ldb, ldc"),
         ("GemmStridedBatchedTunableOp_float_NN,nn_4_3_2_B_5_ld_9_2_4", {"batch": 5, "ldb": 9}, "stride_a"),
@@ -116,10 +138,10 @@ def test_each_format_has_its_own_defaults(read, line, fields, assumed):
         (f"{ROCBLAS} -m 0", "m is 0"),
         (f"{ROCBLAS} --transposeA X", "N, T or C"),
         (f"{ROCBLAS} --alpha nan", "alpha"),
-        (f"{ROCBLAS} -f gemm_ex -r h --d_type f32_r", "mixed operand types"),
+        (f"{ROCBLAS} -f gemm_ex -r h --d_type f32_r", "an fp32 result"),
         (f"{ROCBLAS} -f gemm_ex --ldd 5 --beta 1", "C and D lie differently"),
         (f"{HIPBLASLT} -r i8_r", "'i8_r' is not served"),
-        (f"{HIPBLASLT} --a_type f8_r --b_type f8_r", "f8_r"),
+        (f"{HIPBLASLT} --a_type f8_r --b_type f8_r", "fp8 is not served"),
         (f"{HIPBLASLT} -r f32_r --compute_type f32_bf16_r", "compute type"),
         (f"{HIPBLASLT} --bias_vector --bias_type f32_r", "bias 'f32_r'"),
         (f"{HIPBLASLT} --bias_vector --bias_source a", "bias_source"),
@@ -128,6 +150,12 @@ def test_each_format_has_its_own_defaults(read, line, fields, assumed):
         (f"{HIPBLASLT} --activation_type clamp", "clamp"),
         (f"{HIPBLASLT} -m 8 -n 8 -k 8", "grouped"),
         ("hipblaslt-bench --yaml problems.yaml", "--yaml"),
+        ("rocblas-bench --yaml problems.yaml", "--yaml"),
+        (f"{HIPBLASLT} --bias_vector $MORE", "shell variable '$MORE'"),
+        (f"{HIPBLASLT} --flush 128", "follows no flag"),
+        (f"{MATMUL}, scaleA: 1 }}", "scaleA is not"),
+        (f"{MATMUL}, grouped_gemm: m: 4, n: 3, k: 2 }}", "grouped_gemm"),
+        ("GemmTunableOp_float_NN,nn_4_3_2,BLAS_PARAMS: - { function: matmul, M: 5 }", "contradicts"),
         (PROFILE, "does not end"),
         (f"{PROFILE}, lda: 3 }}", "lda is 3"),
         ('- { rocblas_function: "rocblas_saxpy", N: 4 }', "rocblas_saxpy"),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hiptune.model.errors import HiptuneError
 from hiptune.model.ops import parse_problem
-from tests.workloads.expecting import CONV, HIPBLASLT, ROCBLAS, found
+from tests.workloads.expecting import CASES, CONV, HIPBLASLT, ROCBLAS, found
 
 SEEDS = [
     f"miopenConvolutionForward: {CONV} -m trans -g 2 -u 2 -l 1 -Y 1 -b 1",
@@ -18,6 +18,13 @@ SEEDS = [
     "- { rocblas_function: \"rocblas_sgemm\", transA: 'N', M: 4, N: 3, K: 2, lda: 4, beta: 1, call_count: 5 }",
     "GemmStridedBatchedTunableOp_Half_TN,tn_4_3_2_B_5_ld_2_2_4,Default,0.1",
     '{"problem": {"op": "conv", "shape": "2x4x9,6x4x3", "pad": [1], "dtype": "fp16"}, "count": 2}',
+    "- { function: matmul, M: 4, N: 3, K: 2, a_type: s, b_type: s, c_type: s, d_type: s, batch_count: 2, stride_a: 8 }",
+    (CASES / "cublaslt-trace.log").read_text(),
+    (CASES / "tunableop-blas-log.csv").read_text().splitlines()[0],
+    (CASES / "aiter-table.csv").read_text(),
+    (CASES / "shell-variable.sh").read_text(),
+    (CASES / "miopen-flags-only.txt").read_text(),
+    '[\n {\n  "op": "gemm",\n  "shape": "3x4x2"\n }, {"op": "gemm", "m": 3, "n": 4, "k": 2}\n]',
     "op,shape,count,alpha\ngemm,3x4x2,2,1",
 ]
 NUMBERS = [

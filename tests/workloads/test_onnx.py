@@ -39,6 +39,9 @@ def one_node(op, shapes, element=onnx.TensorProto.DOUBLE, **attributes):
         ("ConvTranspose", [(1, 2, 5), (2, 3, 3)], {"strides": [2], "auto_pad": "SAME_LOWER"}),
         ("Gemm", [(3, 2), (4, 2), (4,)], {"transB": 1, "alpha": 0.5}),
         ("Gemm", [(2, 3), (2, 4), (3, 4)], {"transA": 1, "beta": 2.0}),
+        ("Gemm", [(5, 3, 2), (4, 2), (1, 4)], {"transB": 1}),
+        ("Gemm", [(5, 2, 3), (2, 4), (5, 3, 4)], {"transA": 1, "beta": 2.0}),
+        ("Gemm", [(2,), (2, 4)], {"transA": 1}),
         ("MatMul", [(5, 3, 2), (2, 4)], {}),
         ("MatMul", [(5, 6, 3, 2), (5, 6, 2, 4)], {}),
         ("MatMul", [(3, 2), (5, 2, 4)], {}),
@@ -73,6 +76,7 @@ def test_a_grouped_transposed_convolution_leaves_its_bias_and_takes_a_layout(rea
         (one_node("MatMul", [(2, 2), (2, 2)], onnx.TensorProto.INT32), "INT32"),
         (one_node("MatMul", [(5, 6, 3, 2), (5, 1, 2, 4)]), "broadcasts"),
         (one_node("Gemm", [(3, 2), (2, 4), (3, 1)]), "Gemm's C"),
+        (one_node("Gemm", [(5, 3, 2), (2, 4), (3, 4)]), "Gemm's C"),
         (one_node("MatMulInteger", [(2, 2), (2, 2)], onnx.TensorProto.INT8), "MatMulInteger"),
         (one_node("MatMul", [(None, 2), (2, 2)]), "--onnx-dim 'in0:0=N'"),
         (one_node("If", [()], then_branch=one_node("MatMul", [(2, 2), (2, 2)]).graph), "subgraphs"),
@@ -133,3 +137,22 @@ def test_errors_name_their_cause(read, network, monkeypatch):
     monkeypatch.setitem(sys.modules, "hiptune.workloads.onnx_model", None)
     with pytest.raises(HiptuneError, match="onnx extra"):
         read(network)
+
+
+def test_a_declared_shape_is_used_only_where_none_can_be_inferred(read):
+    model = parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18, "other": 1]>
+        g (float[rows, 2] x, float[2, 4] w) => (float[1, 4] y, float[1, 4] z) <float[1, 2] a, float[7, 2] b> {
+            a = Relu(x)
+            y = MatMul(a, w)
+            b = other.Unknown(x)
+            z = MatMul(b, w)
+        }""").SerializeToString()
+    problems = [{"op": "gemm", "shape": "3x4x2"}, {"op": "gemm", "shape": "7x4x2"}]
+    assert_reads(read(model, None, ["rows=3"]), problems, "as the model declares it")
+    assert read(model).problems == []
+
+
+def test_an_unknown_attribute_is_noted(read):
+    model = one_node("MatMul", [(3, 2), (2, 4)], later=1).SerializeToString()
+    assert_reads(read(model), [{"op": "gemm", "dtype": "fp64", "shape": "3x4x2"}], "'later'")

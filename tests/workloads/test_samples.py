@@ -10,7 +10,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.ops import parse_problem
 from hiptune.workloads.importer import Importer
 from tests.shared import SHARED, needs_shared
-from tests.workloads.expecting import counted, found, noted
+from tests.workloads.expecting import counted, found, lines_noted, noted
 
 FOLDER = SHARED / "workloads"
 pytestmark = needs_shared
@@ -85,11 +85,10 @@ def test_a_sample_gives_its_problems_and_notes(name, meaning, distinct, skipped,
     expected = [meaning(line) for number, line in lines if number not in skipped and not line.startswith("Validator")]
     workload = Importer().read(FOLDER / name)
     assert found(workload) == counted(*expected)
-    assert (len(workload.problems), noted(workload, "skipped"), noted(workload, "assumed")) == (
-        distinct,
-        skipped,
-        assumed,
-    )
+    assert len(workload.problems) == distinct
+    for kind, numbers in (("skipped", skipped), ("assumed", assumed)):
+        assert (noted(workload, kind)[:1], lines_noted(workload, kind)) == (numbers[:1], len(numbers))
+    assert len(workload.notes) <= 1
 
 
 def test_a_layout_brings_in_the_lines_whose_layouts_differ():

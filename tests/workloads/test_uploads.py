@@ -2,6 +2,7 @@ import json
 
 from hiptune.model.ops import parse_problem
 from hiptune.service.http.routes import uploads
+from hiptune.workloads.uploaded import FREE_LINES
 from tests.service.bare import AMD, NVIDIA, answer, refusal, store
 from tests.workloads.expecting import CONV, CONV_FIELDS, GEMM_FIELDS, ROCBLAS
 
@@ -51,3 +52,10 @@ def test_bad_uploads_are_refused(bare, monkeypatch):
     ]:
         assert refusal(bare.http.post(f"/imports?{query}", **content)) == expected
     assert bare.http.get("/jobs").json()["items"] == []
+
+
+def test_an_upload_of_countless_tiny_items_is_refused(bare):
+    graph = b"\x3a\x80\x80\x80\x08" + b"\x0a\x00" * 2**23  # of as many empty nodes, which would take a gibibyte
+    for content, cause in [(b"\n" * (2 * FREE_LINES), "lines, which is the limit"), (b"\x08\x09" + graph, "memory")]:
+        response = bare.http.post("/imports?tune=false", content=content)
+        assert (refusal(response), cause in response.json()["detail"]) == ((422, "invalid", "file"), True)

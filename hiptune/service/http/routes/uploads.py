@@ -78,7 +78,7 @@ def router(service: Service) -> APIRouter:
 
 def _read(path: Path, query: ImportQuery) -> Workload:
     # In a child: parsing would hold the GIL against every other request, and ONNX's native code can crash.
-    with Child("hiptune.workloads.importer:Importer", query.layout, query.onnx_dim) as importer:
+    with Child("hiptune.workloads.uploaded:UploadImporter", query.layout, query.onnx_dim) as importer:
         try:
             workload: Workload = importer.call("read", path, timeout=MAX_READ_SECONDS)
         except ChildError as error:
