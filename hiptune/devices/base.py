@@ -44,9 +44,22 @@ class Compiler(ABC):
 class Module(ABC):
     """A loaded code object."""
 
+    _device: Device
+
     @abstractmethod
     def launcher(self, launch: Launch) -> Launcher:
         """Do all the work that does not depend on addresses, such as opting in to large shared memory."""
+
+    @abstractmethod
+    def constant(self, name: str) -> tuple[int, int]:
+        """The address and the bytes of a `__constant__` variable."""
+
+    def set_constant(self, name: str, data: bytes) -> None:
+        """Fill a `__constant__` variable, or the start of it."""
+        address, size = self.constant(name)
+        if len(data) > size:
+            raise DeviceError(f"the constant {name} has {size} bytes, but got {len(data)}")
+        self._device.upload(address, data)
 
     @abstractmethod
     def close(self) -> None: ...

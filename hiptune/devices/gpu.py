@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from hiptune.devices.backends import compiler
 from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
+from hiptune.devices.entry import ENTRY, entry_name
 from hiptune.devices.limits import check_launch
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Launch, ScalarArg, TensorMapArg
@@ -51,6 +52,7 @@ _CALLS = {
     "load_module": ("hipModuleLoadData", "cuModuleLoadData"),
     "unload_module": ("hipModuleUnload", "cuModuleUnload"),
     "find_function": ("hipModuleGetFunction", "cuModuleGetFunction"),
+    "find_constant": ("hipModuleGetGlobal", "cuModuleGetGlobal"),
     "create_stream": ("hipStreamCreateWithFlags", "cuStreamCreate"),
     "synchronize_stream": ("hipStreamSynchronize", "cuStreamSynchronize"),
     "synchronize_device": ("hipDeviceSynchronize", "cuCtxSynchronize"),
@@ -173,17 +175,21 @@ class _Arguments:
     def __init__(self, launch: Launch, addresses: Mapping[str, int], encoders: Mapping[int, Encoder]) -> None:
         values = [it.value if it.kind == "scalar" else addresses[it.name] + it.offset for it in launch.args]
         self._maps = {slot: encode(values[slot]) for slot, encode in encoders.items()}
-        # One array holds the values and then the pointers to them. hip-python's own packing is unsafe.
+        # One array holds the values, in two words each as a complex128 needs, and then the pointers to them.
+        # hip-python's own packing is unsafe.
         count = len(values)
-        self._words = words = (ctypes.c_int64 * (2 * count))()
+        self._words = words = (ctypes.c_int64 * (3 * count))()
         start = ctypes.addressof(words)
-        words[:] = [*values, *range(start, start + 8 * count, 8)]
+        words[: 2 * count] = [word for value in values for word in (value, value >> 64)]
+        words[2 * count :] = list(range(start, start + 16 * count, 16))
         for slot, encoded in self._maps.items():
-            words[count + slot] = encoded.address
-        self.pointers = start + 8 * count if count else 0
+            words[2 * count + slot] = encoded.address
+        self.pointers = start + 16 * count if count else 0
 
 
 class GpuModule(Module):
+    _device: GpuDevice
+
     def __init__(self, device: GpuDevice, binary: bytes) -> None:
         # Loaders are given no length and trust the header, so anything else could crash them.
         if not binary.startswith(b"\x7fELF"):
@@ -194,9 +200,10 @@ class GpuModule(Module):
 
     def launcher(self, launch: Launch) -> Launcher:
         device = self._device
-        check_launch(launch, device.info)
+        check_launch(launch, device.info, self._binary)
+        symbol = entry_name(self._binary) if launch.kernel == ENTRY else launch.kernel.encode()
         try:
-            function = device.call(device.api.find_function, self._handle, launch.kernel.encode())
+            function = device.call(device.api.find_function, self._handle, symbol)
         except DeviceError as error:
             raise DeviceError(f"cannot find the kernel {launch.kernel}: {error}") from error
         enqueue = device.prepare(function, launch)
@@ -216,6 +223,13 @@ class GpuModule(Module):
             enqueue(arguments.pointers, stream)
 
         return run
+
+    def constant(self, name: str) -> tuple[int, int]:
+        with self._device.current():
+            status, address, size = self._device.api.find_constant(self._handle, name.encode())
+        if status:
+            raise DeviceError(f"cannot find the constant {name}: {self._device.api.explain(status)}")
+        return int(address), int(size)
 
     def close(self) -> None:
         handle, self._handle = self._handle, None

@@ -1,12 +1,14 @@
 """Compiles for AMD GPUs."""
 
-from typing import Any
-
 from rocm.bindings import hip, hiprtc
 
 from hiptune.devices import comgr
 from hiptune.devices.base import CompileError, Compiler
+from hiptune.devices.entry import has_entry
+from hiptune.devices.rtc import Rtc
 from hiptune.model.errors import HiptuneError
+
+_rtc = Rtc(hiprtc, "hiprtc", "Code")
 
 
 class Hiprtc(Compiler):
@@ -31,23 +33,9 @@ class Hiprtc(Compiler):
         if not comgr.supports(target):  # hipRTC would crash
             known = ", ".join(comgr.processors())
             raise CompileError(f"{self.version} cannot compile for {target}; its processors are {known}")
-        options = [option.encode() for option in self.options(target)]
         text = bytearray(source.encode() + b"\0")  # hip-python keeps every str and bytes for good
-        program = _checked(hiprtc.hiprtcCreateProgram(text, b"kernel.hip", 0, [], []))
+        program = _rtc("CreateProgram", text, b"kernel.hip", 0, [], [])
         try:
-            (status,) = hiprtc.hiprtcCompileProgram(program, len(options), options)
-            if status:
-                log = bytearray(_checked(hiprtc.hiprtcGetProgramLogSize(program)) + 1)
-                _checked(hiprtc.hiprtcGetProgramLog(program, log))
-                raise CompileError(log.decode(errors="replace").strip("\0\n") or status.name)
-            binary = bytearray(_checked(hiprtc.hiprtcGetCodeSize(program)))
-            _checked(hiprtc.hiprtcGetCode(program, binary))
-            return bytes(binary)
+            return _rtc.build(program, self.options(target), has_entry(source))
         finally:
             hiprtc.hiprtcDestroyProgram(program.createRef())
-
-
-def _checked(answer: tuple[Any, ...]) -> Any:
-    if answer[0]:
-        raise CompileError(answer[0].name)
-    return answer[-1]

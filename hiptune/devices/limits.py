@@ -3,12 +3,13 @@
 from math import prod
 
 from hiptune.devices.base import DeviceError
+from hiptune.devices.entry import ENTRY, argument_fault
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Launch
 
 
-def check_launch(launch: Launch, info: DeviceInfo) -> None:
-    if fault := launch_fault(launch, info):
+def check_launch(launch: Launch, info: DeviceInfo, binary: bytes) -> None:
+    if fault := launch_fault(launch, info) or (launch.kernel == ENTRY and argument_fault(binary, launch.args)):
         raise DeviceError(f"cannot launch {launch.kernel}: {fault}")
 
 

@@ -1,11 +1,14 @@
 """Compiles for NVIDIA GPUs. The output is a cubin, so loading it needs no compiler in the driver."""
 
-from typing import Any
-
 from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
 
-from hiptune.devices.base import CompileError, Compiler
+from hiptune.devices.base import Compiler
+from hiptune.devices.entry import has_entry
+from hiptune.devices.rtc import Rtc
 from hiptune.model.errors import HiptuneError
+
+_rtc = Rtc(nvrtc, "nvrtc", "CUBIN")
 
 
 class Nvrtc(Compiler):
@@ -27,22 +30,11 @@ class Nvrtc(Compiler):
         return (f"-arch={target}", "-std=c++17", "-default-device", *minimal, *no_cache)
 
     def compile(self, source: str, target: str) -> bytes:
-        options = [option.encode() for option in self.options(target)]
-        program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.hip", 0, [], []))
+        options, with_entry = self.options(target), has_entry(source)
+        if with_entry and (headers := find_nvidia_header_directory("cudart")):  # for cuda_fp16.h
+            options += (f"-I{headers}",)
+        program = _rtc("CreateProgram", source.encode(), b"kernel.hip", 0, [], [])
         try:
-            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-            if status:
-                log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-                _checked(nvrtc.nvrtcGetProgramLog(program, log))
-                raise CompileError(log.decode(errors="replace").strip("\0\n") or status.name)
-            binary = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-            _checked(nvrtc.nvrtcGetCUBIN(program, binary))
-            return bytes(binary)
+            return _rtc.build(program, options, with_entry)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
-
-
-def _checked(answer: tuple[Any, ...]) -> Any:
-    if answer[0]:
-        raise CompileError(answer[0].name)
-    return answer[-1]

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Literal
+from string import ascii_lowercase
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from hiptune.model.dtype import DType
 from hiptune.model.record import Record, later_field
 
+if TYPE_CHECKING:
+    import numpy as np
+
 OUT = "out"
 WORKSPACE = "workspace"
 
 Dim3 = tuple[int, int, int]
 Config = dict[str, int]
+ScalarType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64", "complex64", "complex128",
+]  # fmt: skip
 # The op's sum reads an `input`. The epilogue adds a `bias` along the channels, and an `addend`, which `out` may be.
 Role = Literal["input", "bias", "addend"]
 _EPILOGUE_ROLES: dict[str, Role] = {"bias": "bias", "addend": "addend"}
@@ -86,11 +94,26 @@ class BufferArg(Record):
 
 
 class ScalarArg(Record):
-    """A 64-bit signed integer."""
+    """A number passed by value. Where `dtype` is a floating-point type, `value` holds its bits."""
 
     kind: Literal["scalar"] = "scalar"
-    dtype: Literal["int64"] = "int64"
+    dtype: ScalarType = "int64"
     value: int
+
+    @classmethod
+    def of(cls, number: "np.generic") -> "ScalarArg":
+        signed = number.dtype.kind == "i" or number.itemsize >= 8  # so that it fits a host's int64
+        value = int.from_bytes(number.tobytes(), "little", signed=signed)
+        return cls.model_validate({"dtype": number.dtype.name, "value": value})
+
+    @property
+    def floating(self) -> bool:
+        return self.dtype.startswith(("float", "complex"))
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return int(self.dtype.lstrip(ascii_lowercase) or 8) // 8
 
 
 class Im2colWalk(Record):

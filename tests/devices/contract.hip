@@ -2,6 +2,7 @@
 #define DYNAMIC_SHARED(name) int* name = reinterpret_cast<int*>(hiptune_cpu::dynamic_shared())
 // The drivers' doubles need the number of arguments.
 #define KERNEL(name, args) extern "C" __global__ const int name##_args = args; extern "C" __global__ void name
+#define __constant__ __global__
 #else
 #define DYNAMIC_SHARED(name) extern __shared__ int name[]
 #define KERNEL(name, args) extern "C" __global__ void name
@@ -13,6 +14,9 @@ __device__ __forceinline__ int global_index() {
 }
 
 KERNEL(add, 2)(long long* out, long long amount) { out[global_index()] += amount; }
+
+__constant__ long long secret;
+KERNEL(reveal, 1)(long long* out) { *out = secret; }
 
 KERNEL(coordinates, 1)(long long* out) {
   long long digits = 0;

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 from hiptune.devices.backends import compiler, discover, open_device
 from hiptune.devices.base import DeviceError
-from hiptune.devices.cache import cached
 from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import BufferArg, Im2colWalk, Launch, ScalarArg, TensorMapArg
 
@@ -29,7 +28,7 @@ class Contract:
         self.ordinal, self.pretend = ordinal, pretend
         self.device = open_device(backend, ordinal)
         builder = (open_device("cpu") if pretend else self.device).info
-        self.binary = cached(lambda: compiler(builder.backend).compile(SOURCE, builder.target), SOURCE, builder.target)
+        self.binary = compiler(builder.backend).compile_cached(SOURCE, builder.target)
         self.module = self.device.load(self.binary)
 
     def zeros(self, count):
@@ -77,6 +76,14 @@ class Contract:
         values = [-1, 2**63 - 1, -(2**63), 2**32, 0, 5, 6, 7, 8, -9]
         found = self.run(12, "echo", *values[:9], BufferArg(name="out", offset=16), values[9])
         assert_array_equal(found, [0, 0, *values])
+
+    def check_a_constant_can_be_set(self):
+        self.module.set_constant("secret", np.int64(-42).tobytes())
+        assert_array_equal(self.run(1, "reveal", "out"), [-42])
+        with pytest.raises(DeviceError, match="secret has 8 bytes, but got 9"):
+            self.module.set_constant("secret", bytes(9))
+        with pytest.raises(DeviceError, match="cannot find the constant absent"):
+            self.module.set_constant("absent", bytes(8))
 
     def check_a_block_shares_memory_across_a_barrier(self):
         found = self.run(5 * 1024, "reverse_static", "out", grid=(5, 1, 1), block=(1024, 1, 1))

@@ -29,6 +29,7 @@ _OPTIONS = (
     "-fno-math-errno",
     "-fno-stack-protector",
     "-fno-asynchronous-unwind-tables",
+    *(["-mno-outline-atomics"] if os.uname().machine == "aarch64" else []),  # those live in the compiler's libraries
 )
 
 
@@ -66,9 +67,7 @@ class HostCompiler(Compiler):
 
     def runtime(self) -> bytes:
         """The library that every kernel calls into. It is built once, for any CPU of this architecture."""
-        options: tuple[str, ...] = (*_OPTIONS, f"-DHIPTUNE_CPU_STACK_BYTES={_STACK_BYTES}")
-        if os.uname().machine == "aarch64":
-            options += ("-mno-outline-atomics",)  # those live in the compiler's libraries
+        options = (*_OPTIONS, f"-DHIPTUNE_CPU_STACK_BYTES={_STACK_BYTES}")
         return cached(lambda: self._build(_RUNTIME, options), self.version, os.uname().machine, *options)
 
     @property

@@ -8,8 +8,9 @@ from functools import partial
 
 from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
 from hiptune.devices.cpu import machine
-from hiptune.devices.cpu.fibers import MAX_ARGS, Cores, Grid
-from hiptune.devices.cpu.native import GuardedMemory, load_library, unload_library
+from hiptune.devices.cpu.fibers import Cores, Grid, place_arguments
+from hiptune.devices.cpu.native import GuardedMemory, load_library, unload_library, variable
+from hiptune.devices.entry import ENTRY
 from hiptune.devices.limits import check_launch
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Launch
@@ -87,26 +88,34 @@ class CpuDevice(Device):
 
 
 class CpuModule(Module):
+    _device: CpuDevice
+
     def __init__(self, device: CpuDevice, binary: bytes) -> None:
-        self._device = device
+        self._device, self._binary = device, binary
         self._library: ctypes.CDLL | None = load_library(binary)
 
     def launcher(self, launch: Launch) -> Launcher:
         device = self._device
-        check_launch(launch, device.info)
-        if len(launch.args) > MAX_ARGS:
-            raise DeviceError(f"cannot launch {launch.kernel}: it has over {MAX_ARGS} arguments")
+        check_launch(launch, device.info, self._binary)
+        words, floats = place_arguments(launch)
         if self._library is None or not hasattr(self._library, launch.kernel):
             raise DeviceError(f"the module has no kernel named {launch.kernel}")
         kernel = ctypes.cast(self._library[launch.kernel], ctypes.c_void_p)
+        if is_entry := launch.kernel == ENTRY:
+            kernel = ctypes.c_void_p.in_dll(self._library, ENTRY)
         warp_size = ctypes.c_int.in_dll(self._library, "hiptune_warp_size").value
-        geometry = (launch.grid, launch.block, launch.shared_bytes, warp_size, device.reverse)
+        geometry = (launch.grid, launch.block, launch.shared_bytes, warp_size, device.reverse, is_entry)
 
         def run(addresses: Mapping[str, int], stream: int) -> None:
-            args = (arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in launch.args)
-            device.run(Grid(kernel, tuple(args), *geometry))
+            args = (arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in words)
+            device.run(Grid(kernel, tuple(args), *geometry, floats))
 
         return run
+
+    def constant(self, name: str) -> tuple[int, int]:
+        if self._library is None or not (found := variable(self._library, name)):
+            raise DeviceError(f"cannot find the constant {name}")
+        return found
 
     def close(self) -> None:
         if self._library is not None:

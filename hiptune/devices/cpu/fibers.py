@@ -1,6 +1,7 @@
 """Spreads a grid's blocks over the cores. runtime.cpp runs them."""
 
 import ctypes
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -9,8 +10,12 @@ from math import prod
 from hiptune.devices.base import DeviceError
 from hiptune.devices.cpu.compiler import HostCompiler
 from hiptune.devices.cpu.native import GuardedMemory, load_library
+from hiptune.model.plan import Arg, Launch, ScalarArg
 
-MAX_ARGS = 16
+MAX_ARGS = 32
+_ARM = os.uname().machine == "aarch64"
+_WORD_REGISTERS, _FLOAT_REGISTERS = 8 if _ARM else 6, 8
+_UNUSED = ScalarArg(value=0)
 
 
 class Grid(ctypes.Structure):
@@ -22,8 +27,32 @@ class Grid(ctypes.Structure):
         ("shared_bytes", ctypes.c_int),
         ("warp_size", ctypes.c_int),
         ("reverse", ctypes.c_int),
+        ("fixed_shared", ctypes.c_int),
+        ("floats", ctypes.c_uint64 * _FLOAT_REGISTERS),
         ("next_block", ctypes.c_uint64),
     )
+
+
+def place_arguments(launch: Launch) -> tuple[list[Arg], tuple[int, ...]]:
+    """Follows the host's calling convention. Gives the words, in registers and then on the stack, and the floats."""
+    words: list[Arg] = []
+    stack: list[Arg] = []
+    floats: list[int] = []
+    for arg in launch.args:
+        if arg.kind != "scalar" or not arg.floating:
+            (words if len(words) < _WORD_REGISTERS else stack).append(arg)
+        elif arg.dtype == "complex128" or (arg.dtype == "complex64" and _ARM):  # each part has a register
+            floats += [arg.value, arg.value >> 4 * arg.size]
+        elif len(floats) < _FLOAT_REGISTERS:
+            floats.append(arg.value)
+        else:
+            stack.append(arg)
+    words += [*[_UNUSED] * (_WORD_REGISTERS - len(words)), *stack]
+    if max(len(launch.args), len(words)) > MAX_ARGS:
+        raise DeviceError(f"cannot launch {launch.kernel}: its arguments take over {MAX_ARGS} places")
+    if len(floats) > _FLOAT_REGISTERS:
+        raise DeviceError(f"cannot launch {launch.kernel}: a complex argument must be among its first 8 floats")
+    return words, tuple(floats)
 
 
 @cache

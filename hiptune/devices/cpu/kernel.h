@@ -32,8 +32,16 @@ constexpr int WARP_SIZE = HIPTUNE_CPU_WARP_SIZE;
 void block_barrier();
 // Waits for the warp, then fills `all` with each lane's bytes in lane order. Absent lanes give 0xFF.
 void warp_gather(const void* mine, void* all, int bytes);
+// Waits for the lanes of `mask` that give the same `mask` and `line`, unless they return or wait elsewhere. Lanes that
+// wait for each other in vain go on by line, lowest first. The values last until the next wait; absent lanes give 0xFF.
+struct Exchange {
+  unsigned long long values[64];
+};
+const Exchange& warp_exchange(unsigned long long value, unsigned long long mask, int line);
 // Aligned to 1024 bytes, and 0xFF when a block starts.
 unsigned char* dynamic_shared() __attribute__((const));
+// The same for a user's kernel. It stays at one address, so that an array at file scope can refer to it.
+unsigned char* fixed_shared();
 
 // `to` holds 0xFF until the wait that covers this copy. If not `valid`, it gets zeros and nothing is read.
 void copy_async(void* to, const void* from, int bytes, bool valid);

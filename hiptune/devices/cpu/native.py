@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import struct
 import tempfile
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from hiptune.devices.cache import cache_dir
 
 _GUARD_BYTES = 64 * 1024  # whole pages of every size that Linux uses, and more than most rows
 _PROT_NONE = 0
+_RTLD_DL_SYMENT, _STT_OBJECT = 1, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -54,6 +56,16 @@ def load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
         except OSError as error:
             cause = error
     raise DeviceError(f"cannot load the binary: {cause}")
+
+
+def variable(library: ctypes.CDLL, name: str) -> tuple[int, int] | None:
+    """Its address and size."""
+    if not hasattr(library, name):
+        return None
+    address, symbol = ctypes.cast(library[name], ctypes.c_void_p), ctypes.c_void_p()
+    _libc.dladdr1(address, (ctypes.c_void_p * 4)(), ctypes.byref(symbol), _RTLD_DL_SYMENT)
+    kind, size = struct.unpack("4xB11xQ", ctypes.string_at(symbol, 24)) if symbol else (0, 0)  # an Elf64_Sym
+    return (address.value or 0, size) if kind & 0xF == _STT_OBJECT else None
 
 
 def unload_library(library: ctypes.CDLL) -> None:

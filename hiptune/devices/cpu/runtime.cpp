@@ -61,26 +61,30 @@ struct Dim3 {
 };
 EXPORT __thread Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+struct Exchange {
+  Word values[64];
+};
+
 namespace {
 
-constexpr int MAX_THREADS = 1024, MAX_ARGS = 16, MAX_COPIES = 1024, MAX_GATHER_BYTES = 64 * 1024;
-constexpr int SHARED_ALIGNMENT = 1024;
+constexpr int MAX_THREADS = 1024, MAX_ARGS = 32, MAX_COPIES = 1024, MAX_GATHER_BYTES = 64 * 1024;
+constexpr int SHARED_ALIGNMENT = 1024, MAX_SHARED_BYTES = 64 * 1024;
 constexpr Byte POISON = 0xFF;
 
-// Every argument is a pointer or a 64-bit integer, and both ABIs let a callee ignore the surplus.
-using Kernel = void (*)(Word, Word, Word, Word, Word, Word, Word, Word,  //
-                        Word, Word, Word, Word, Word, Word, Word, Word);
+// fibers.py places each argument where the calling convention wants it, and a callee ignores the surplus.
+using Kernel = void (*)(...);
 
 // Mirrored in fibers.py.
 struct Grid {
   Kernel kernel;
   Word args[MAX_ARGS];
   Dim3 blocks, threads;
-  int shared_bytes, warp_size, reverse;
+  int shared_bytes, warp_size, reverse, fixed_shared;
+  double floats[8];
   Word next_block;  // shared by the cores
 };
 
-enum class State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, RETURNED };
+enum class State { READY, AT_WARP_BARRIER, AT_EXCHANGE, AT_BLOCK_BARRIER, RETURNED };
 
 struct Fiber {
   void* stack;
@@ -89,6 +93,8 @@ struct Fiber {
   const void* mine;  // the arguments of warp_gather
   void* all;
   int bytes;
+  int line;  // the arguments of warp_exchange
+  Word value, mask;
   unsigned copies_issued, copies_landed, groups_committed;
 };
 
@@ -107,12 +113,15 @@ struct Core {
   void* scheduler;
   Fiber fibers[MAX_THREADS];
   Byte gathered[MAX_GATHER_BYTES];
+  Exchange exchanged;
   Copy copies[MAX_COPIES][MAX_THREADS];
   // The odd size spreads the stacks' tops over the cache's sets. The compiler limits frames to half of it.
   alignas(64) Byte stacks[MAX_THREADS][HIPTUNE_CPU_STACK_BYTES + 320];
 };
 
 __thread Core* core;
+// It has no guard page, so a block's writes are looked for in as much again past the end of its share.
+alignas(SHARED_ALIGNMENT) __thread Byte fixed_shared_bytes[2 * MAX_SHARED_BYTES + SHARED_ALIGNMENT];
 
 void yield(State state) {
   Fiber& fiber = *core->running;
@@ -120,10 +129,17 @@ void yield(State state) {
   hiptune_switch(&fiber.stack, core->scheduler);
 }
 
+template <int... I> void call_kernel(const Grid& grid) {
+  if constexpr (sizeof...(I) < MAX_ARGS) {
+    call_kernel<I..., sizeof...(I)>(grid);
+  } else {
+    const double* f = grid.floats;
+    grid.kernel(f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7], grid.args[I]...);
+  }
+}
+
 void fiber_main() {
-  const Word* a = core->grid->args;
-  core->grid->kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7],  //
-                     a[8], a[9], a[10], a[11], a[12], a[13], a[14], a[15]);
+  call_kernel(*core->grid);
   yield(State::RETURNED);
 }
 
@@ -154,26 +170,57 @@ const char* gather(Core& c, Fiber* lanes, int count, int bytes) {
     __builtin_memcpy(c.gathered + lane * bytes, lanes[lane].mine, bytes);
   }
   for (int lane = 0; lane < count; ++lane) {
-    if (lanes[lane].state != State::RETURNED) __builtin_memcpy(lanes[lane].all, c.gathered, all_bytes);
+    if (lanes[lane].state == State::RETURNED) continue;
+    __builtin_memcpy(lanes[lane].all, c.gathered, all_bytes);
+    lanes[lane].state = State::READY;
   }
   return nullptr;
 }
 
+// Lets one group of the `waiting` lanes exchange their values and go on.
+void exchange(Core& c, Fiber* lanes, Word waiting) {
+  Word chosen = 0;
+  for (Word left = waiting; left;) {
+    const Fiber& first = lanes[__builtin_ctzll(left)];
+    Word group = 0;
+    for (Word rest = left; rest; rest &= rest - 1) {
+      const int lane = __builtin_ctzll(rest);
+      group |= Word{lanes[lane].mask == first.mask && lanes[lane].line == first.line} << lane;
+    }
+    const bool complete = !(first.mask & waiting & ~group);
+    if (complete || !chosen || first.line < lanes[__builtin_ctzll(chosen)].line) chosen = group;
+    left = complete ? 0 : left & ~group;
+  }
+  for (int lane = 0; lane < 64; ++lane) {
+    c.exchanged.values[lane] = chosen >> lane & 1 ? lanes[lane].value : ~Word{0};
+    if (chosen >> lane & 1) lanes[lane].state = State::READY;
+  }
+}
+
 // Runs a warp up to the next block barrier.
 const char* run_warp(Core& c, Fiber* lanes, int count, int& threads_left) {
-  for (;;) {
+  for (State resumed = State::AT_BLOCK_BARRIER;; resumed = State::READY) {
     const Fiber* gathering = nullptr;
+    Word exchanging = 0;
     for (int turn = 0; turn < count; ++turn) {
-      Fiber& fiber = lanes[c.grid->reverse ? count - 1 - turn : turn];
-      if (fiber.state == State::RETURNED) continue;
-      c.running = &fiber;
-      threadIdx = fiber.index;
-      hiptune_switch(&c.scheduler, fiber.stack);
-      if (fiber.state == State::RETURNED) --threads_left;
+      const int lane = c.grid->reverse ? count - 1 - turn : turn;
+      Fiber& fiber = lanes[lane];
+      if (fiber.state == resumed) {
+        c.running = &fiber;
+        threadIdx = fiber.index;
+        hiptune_switch(&c.scheduler, fiber.stack);
+        if (fiber.state == State::RETURNED) --threads_left;
+      }
       if (fiber.state == State::AT_WARP_BARRIER) gathering = &fiber;
+      if (fiber.state == State::AT_EXCHANGE) exchanging |= Word{1} << lane;
     }
-    if (!gathering) return nullptr;
-    if (const char* fault = gather(c, lanes, count, gathering->bytes)) return fault;
+    if (exchanging) {
+      exchange(c, lanes, exchanging);
+    } else if (!gathering) {
+      return nullptr;
+    } else if (const char* fault = gather(c, lanes, count, gathering->bytes)) {
+      return fault;
+    }
   }
 }
 
@@ -185,7 +232,7 @@ int start_fibers(Core& c) {
       for (unsigned x = 0; x < size.x; ++x, ++thread) {
         Word* frame = reinterpret_cast<Word*>(c.stacks[thread] + sizeof c.stacks[0]) - FRAME_WORDS;
         frame[RESUME_WORD] = reinterpret_cast<Word>(&fiber_main);
-        c.fibers[thread] = {frame, State::READY, {x, y, z}};
+        c.fibers[thread] = {frame, State::AT_BLOCK_BARRIER, {x, y, z}};
       }
     }
   }
@@ -221,7 +268,18 @@ EXPORT void warp_gather(const void* mine, void* all, int bytes) {
   yield(State::AT_WARP_BARRIER);
 }
 
+EXPORT const Exchange& warp_exchange(Word value, Word mask, int line) {
+  Fiber& fiber = *core->running;
+  fiber.value = value;
+  fiber.mask = mask;
+  fiber.line = line;
+  yield(State::AT_EXCHANGE);
+  return core->exchanged;
+}
+
 EXPORT Byte* dynamic_shared() { return core->shared; }
+
+EXPORT Byte* fixed_shared() { return fixed_shared_bytes; }
 
 EXPORT void copy_async(void* to, const void* from, int bytes, bool valid) {
   Fiber& fiber = *core->running;
@@ -248,6 +306,10 @@ extern "C" EXPORT const char* hiptune_run(Grid* grid, void* core_memory, Byte* s
   Core& c = *(core = static_cast<Core*>(core_memory));
   c.grid = grid;
   c.shared = shared_end - (grid->shared_bytes + SHARED_ALIGNMENT - 1) / SHARED_ALIGNMENT * SHARED_ALIGNMENT;
+  if (grid->fixed_shared) {
+    c.shared = fixed_shared_bytes;
+    shared_end = c.shared + 2 * grid->shared_bytes + SHARED_ALIGNMENT;
+  }
   blockDim = grid->threads;
   const Dim3 size = gridDim = grid->blocks;
   const Word blocks = Word{size.x} * size.y * size.z;

@@ -46,6 +46,9 @@ int hipModuleUnload(Module* module) { return module->library && dlclose(module->
 int hipModuleGetFunction(Function** function, Module* module, const char* name) {
   return find(function, module, name, 65536);
 }
+int hipModuleGetGlobal(void** address, size_t* size, Module* module, const char* name) {
+  return find_variable(address, size, module, name);
+}
 int hipModuleLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                           unsigned bz, int shared_bytes, Stream* stream, Word** args, void* extra) {
   return launch(function, {nullptr, {}, {gx, gy, gz}, {bx, by, bz}, shared_bytes}, stream, args, extra);

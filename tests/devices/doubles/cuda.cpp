@@ -58,6 +58,9 @@ int cuModuleUnload(Module* module) { return module->library && dlclose(module->l
 int cuModuleGetFunction(Function** function, Module* module, const char* name) {
   return find(function, module, name, 48 * 1024);
 }
+int cuModuleGetGlobal(void** address, size_t* size, Module* module, const char* name) {
+  return find_variable(address, size, module, name);
+}
 int cuFuncGetAttribute(int* value, int which, Function* function) {
   return *value = function->shared_limit, which == DYNAMIC_SHARED_LIMIT ? OK : INVALID;
 }

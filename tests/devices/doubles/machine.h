@@ -31,9 +31,10 @@ struct Module { void* library; };
 struct Function { void* code; int args, shared_limit; };
 struct Grid {  // as in runtime.cpp
   void* kernel;
-  Word args[16];
+  Word args[32];
   unsigned blocks[3], threads[3];
-  int shared_bytes, warp_size, reverse;
+  int shared_bytes, warp_size, reverse, fixed_shared;
+  double floats[8];
   Word next_block;
 };
 
@@ -90,6 +91,13 @@ static int find(Function** function, Module* module, const char* name, int share
   void* code = dlsym(module->library, name);
   auto args = static_cast<int*>(dlsym(module->library, (std::string(name) + "_args").c_str()));
   return code ? create(function, {code, *args, shared_limit}) : NOT_FOUND;
+}
+
+// A real driver knows each variable's size. Here all have 8 bytes.
+static int find_variable(void** address, size_t* size, Module* module, const char* name) {
+  NEEDS_DEVICE;
+  *size = 8;
+  return (*address = dlsym(module->library, name)) ? OK : NOT_FOUND;
 }
 
 static int launch(Function* function, Grid grid, Stream* stream, Word** args, void* extra) {
