@@ -16,7 +16,7 @@ from hiptune.devices.base import CompileError, Compiler
 from hiptune.devices.cache import cached
 from hiptune.model.errors import HiptuneError
 
-_HEADER = Path(__file__).with_name("kernel.h").read_text()
+_HEADER = "".join(Path(__file__).with_name(name).read_text() for name in ("kernel.h", "matrix.h"))
 _RUNTIME = Path(__file__).with_name("runtime.cpp").read_text()
 _STACK_BYTES = 256 * 1024
 _OPTIONS = (

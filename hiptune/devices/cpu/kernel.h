@@ -75,5 +75,3 @@ __forceinline__ float fma(float a, float b, float c) { return __builtin_fmaf(a, 
 __forceinline__ float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
 }  // namespace hiptune_math
-
-#line 1 "kernel.hip"
