@@ -12,7 +12,14 @@ from hiptune.model.dtype import DType
 from hiptune.model.plan import TensorMapArg
 
 _SIZE, _ALIGNMENT = 128, 64
-_TYPES = {DType.FP16: "FLOAT16", DType.BF16: "BFLOAT16", DType.FP32: "FLOAT32", DType.TF32: "TFLOAT32"}
+_TYPES = {
+    DType.FP16: "FLOAT16",
+    DType.BF16: "BFLOAT16",
+    DType.FP32: "FLOAT32",
+    DType.TF32: "TFLOAT32",
+    DType.INT32: "INT32",
+    **dict.fromkeys((DType.FP8_E4M3, DType.FP8_E5M2, DType.INT8), "UINT8"),
+}
 
 
 class Encoded:
