@@ -11,8 +11,8 @@ import sys
 import tempfile
 import threading
 import traceback
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 _LOG_TAIL_BYTES = 2000
 _EXIT_SECONDS = 1.0
@@ -30,7 +30,7 @@ class ChildCrashed(ChildError):
     """The child died. The message names the signal or the exit status, and ends with the last that it wrote."""
 
 
-class Child:
+class Child(AbstractContextManager["Child"]):
     """Builds `module:callable(*args)` in a new process, without waiting, and calls its methods there.
 
     If the factory raises, every call raises that exception. Calls take turns; `kill` and `close` may come
@@ -118,9 +118,6 @@ class Child:
             self._replies.close()
             self._socket.close()
             self._log.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

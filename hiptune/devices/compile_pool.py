@@ -11,8 +11,8 @@ import tempfile
 import threading
 from collections import deque
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
 
 from hiptune.devices.backends import compiler
 from hiptune.devices.base import CompileError
@@ -43,7 +43,7 @@ class CachingCompiler:
         return self._compiler.compile_cached(source, self._target)
 
 
-class CompilePool:
+class CompilePool(AbstractContextManager["CompilePool"]):
     """Compiles sources for one target, in the order of submission. Its methods may come from any thread."""
 
     def __init__(self, backend: Backend, target: str, workers: int | None = None) -> None:
@@ -97,9 +97,6 @@ class CompilePool:
             thread.join()
         self._scratch.cleanup()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -114,7 +111,12 @@ class CompilePool:
                     continue
                 child = self._living(child)  # it may have been killed from outside while it was idle
                 self._busy[child] = future
-            outcome = _compile(child, source)
+            try:
+                outcome = child.call("compile", source, timeout=TIMEOUT_SECONDS)
+            except ChildError as error:
+                outcome = CompileError(f"the compiler did not finish: {error}")
+            except Exception as error:
+                outcome = error
             with self._changed:
                 abandoned = self._busy.pop(child, None) is None
             if abandoned:
@@ -132,13 +134,3 @@ class CompilePool:
             with suppress(OSError):  # out of processes: the next source fails, and we try again
                 return Child(*self._recipe)
         return child
-
-
-def _compile(child: Child, source: str) -> bytes | Exception:
-    try:
-        binary: bytes = child.call("compile", source, timeout=TIMEOUT_SECONDS)
-    except ChildError as error:
-        return CompileError(f"the compiler did not finish: {error}")
-    except Exception as error:
-        return error
-    return binary
