@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from torch import Tensor, fx
-from torch.nn import functional
+from torch import fx
 
 from hiptune.torch import ops, patterns
 from hiptune.torch.lowering import lower
@@ -28,15 +27,11 @@ class Site:
 
     @property
     def operands(self) -> tuple[fx.Node, fx.Node, fx.Node | None, fx.Node | None]:
-        # Only a forward problem has an epilogue, so a transposed convolution's bias comes afterwards.
-        bias = None if self.operation.kind == "backward_data" else self.product.bias
-        return self.product.a, self.product.b, bias, self.addend
+        return self.product.a, self.product.b, self.product.bias, self.addend
 
     def call(self, run: Run) -> Call:
         """With meta tensors, in the dtype that autocast may have given the product."""
         call = Call(self.operation, *(each and run.values[each].meta for each in self.operands))
-        if self.product.more_pad:
-            call = call._replace(a=functional.pad(call.a, self.product.more_pad))
         return call.mapped(lambda tensor: tensor.to(run.values[self.nodes[0]].meta.dtype))
 
     def gradients(self, run: Run) -> Iterator[Call]:
@@ -51,20 +46,14 @@ class Site:
         return ".".join(filter(None, (trace.name, path, "" if own else self.nodes[0].name))) or self.nodes[0].name
 
     def rewrite(self) -> None:
-        graph, (a, *others) = self.anchor.graph, self.operands
+        graph = self.anchor.graph
         with graph.inserting_before(self.anchor):
-            if self.product.more_pad:
-                a = graph.call_function(functional.pad, (a, self.product.more_pad))
-            fused = graph.call_function(ops.product, (a, *others, self.operation.text))
-            if self.product.bias and not others[1]:
-                fused = graph.call_function(add_per_channel, (fused, self.product.bias, self.operation.rank))
+            fused = graph.call_function(ops.product, (*self.operands, self.operation.text))
         self.nodes[-1].replace_all_uses_with(fused)
         for node in reversed(self.nodes):
             graph.erase_node(node)
-
-
-def add_per_channel(image: Tensor, bias: Tensor, rank: int) -> Tensor:
-    return image + bias.to(image.dtype).view([-1] + [1] * rank)
+        if self.product.padding and not self.product.padding.users:
+            graph.erase_node(self.product.padding)
 
 
 def find_sites(graph: fx.Graph, runs: Sequence[Run], training: bool) -> list[Site]:
@@ -102,7 +91,7 @@ def _follow_writes(order: dict[fx.Node, int], run: Run) -> None:
 
 def _extended(site: Site, run: Run, training: bool) -> Site | None:
     last, operation = site.nodes[-1], site.operation
-    if len(last.users) != 1 or operation.activation != "none" or operation.kind == "backward_data":
+    if len(last.users) != 1 or operation.activation != "none":
         return None
     (node,) = last.users
     longer = replace(site, nodes=(*site.nodes, node))

@@ -76,7 +76,7 @@ def _convolution(call: Call, shape: Shape) -> tuple[dict[str, Any], list[Shape |
     fields = {
         "op": "conv", "direction": it.kind, "layout": "nhwc" if it.channels_last else "nchw",
         "n": x[0], "c": x[1], "input": x[2:], "k": w[0], "filter": w[2:],
-        "stride": it.stride, "pad": it.pad, "dilation": it.dilation, "groups": it.groups,
+        "stride": it.stride, "pad": it.pad, "pad_end": it.pad_end or None, "dilation": it.dilation, "groups": it.groups,
     }  # fmt: skip
     return fields, [None if it.fits(call.a) else a, None if it.fits(call.b) else b]
 

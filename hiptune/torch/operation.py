@@ -38,6 +38,7 @@ class Operation:
     output_pad: tuple[int, ...] = ()
     groups: int = 1
     channels_last: bool = False
+    pad_end: tuple[int, ...] = ()  # empty while it equals `pad`
 
     @property
     def rank(self) -> int:
@@ -111,10 +112,11 @@ class Call(NamedTuple):
             return (*torch.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], b[-1])
         if it.kind == "backward_weight":
             return (b[1], a[1] // it.groups, *it.filter)
-        axes = zip(a[2:], b[2:], it.stride, it.pad, it.dilation, strict=True)
+        pads = map(sum, zip(it.pad, it.pad_end or it.pad, strict=True))
+        axes = zip(a[2:], b[2:], it.stride, pads, it.dilation, strict=True)
         if it.kind == "forward":
-            return (a[0], b[0], *((i + 2 * p - d * (f - 1) - 1) // s + 1 for i, f, s, p, d in axes))
-        reach = ((o - 1) * s + d * (f - 1) + 1 - 2 * p for o, f, s, p, d in axes)
+            return (a[0], b[0], *((i + p - d * (f - 1) - 1) // s + 1 for i, f, s, p, d in axes))
+        reach = ((o - 1) * s + d * (f - 1) + 1 - p for o, f, s, p, d in axes)
         return (a[0], b[1] * it.groups, *(extent + more for extent, more in zip(reach, it.output_pad, strict=True)))
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
@@ -132,6 +134,12 @@ class Call(NamedTuple):
             if bias is None:
                 return a @ b
             return torch.addmm(bias, a, b) if a.ndim == b.ndim == 2 >= bias.ndim else a @ b + bias
+        if it.pad_end:  # PyTorch's convolutions pad both ends alike
+            sides = [side for pair in reversed(list(zip(it.pad, it.pad_end, strict=True))) for side in pair]
+            unpadded = self._replace(operation=replace(it, pad=(0,) * it.rank, pad_end=()))
+            if it.kind == "backward_data":
+                return functional.pad(unpadded._product(), [-side for side in sides])
+            return unpadded._replace(a=functional.pad(a, sides))._product()
         if it.kind == "forward":
             return CONVOLUTIONS[it.rank - 1](a, b, bias, it.stride, it.pad, it.dilation, it.groups)
         if it.kind == "backward_data":

@@ -15,6 +15,7 @@ from hiptune.torch.tracing import in_place
 
 _CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
+_PADS = (functional.pad, torch._C._nn.pad)
 _MATMULS = {
     **dict.fromkeys((torch.mm, torch.bmm, "mm", "bmm"), ("input", "mat2")),
     **dict.fromkeys((torch.matmul, operator.matmul, "matmul"), ("input", "other")),
@@ -37,7 +38,7 @@ class Product(NamedTuple):
     a: fx.Node
     b: fx.Node
     bias: fx.Node | None
-    more_pad: tuple[int, ...] = ()  # for `F.pad`, where "same" pads the far side by one more
+    padding: fx.Node | None = None  # a call of `F.pad` on `a`, whose zeros have joined the operation's own
 
 
 def _target(node: fx.Node) -> Any:
@@ -70,7 +71,7 @@ def product(node: fx.Node, run: Run) -> Product | None:
 
 def _convolution(node: fx.Node, given: dict[str, Any], operation: Operation, run: Run) -> Product:
     x, w, y = (run.values[each].meta for each in (given["input"], given["weight"], node))
-    taps, more_pad = tuple(w.shape[2:]), ()
+    taps = tuple(w.shape[2:])
 
     def per_axis(name: str, default: int) -> tuple[int, ...]:
         value = given.get(name, default)
@@ -80,20 +81,42 @@ def _convolution(node: fx.Node, given: dict[str, Any], operation: Operation, run
     if isinstance(given.get("padding"), str):
         reach = [dilation * (extent - 1) for dilation, extent in zip(per_axis("dilation", 1), taps, strict=True)]
         totals = reach if given["padding"] == "same" else [0] * len(taps)
-        given["padding"] = [total // 2 for total in totals]
-        if any(total % 2 for total in totals):
-            more_pad = tuple(side for total in reversed(totals) for side in (0, total % 2))  # type: ignore[assignment]
+        sides = [(total // 2, total - total // 2) for total in totals]
+    else:
+        sides = [(pad, pad) for pad in per_axis("padding", 0)]
+    image, padding = given["input"], None
+    if operation.kind == "forward" and (zeros := _zero_padding(image, node, len(taps), run)):
+        image, padding = image.all_input_nodes[0], image
+        sides = [(before + more[0], after + more[1]) for (before, after), more in zip(sides, zeros, strict=True)]
+    pad, pad_end = zip(*sides, strict=True)
     operation = replace(
         operation, filter=taps, groups=given.get("groups", 1),
-        stride=per_axis("stride", 1), pad=per_axis("padding", 0), dilation=per_axis("dilation", 1),
+        stride=per_axis("stride", 1), dilation=per_axis("dilation", 1),
+        pad=pad, pad_end=() if pad_end == pad else pad_end,
         output_pad=per_axis("output_padding", 0) if operation.kind == "backward_data" else (),
     )  # fmt: skip
     # The result keeps PyTorch's layout. Where it lies the same in both, the operands decide.
     last = replace(operation, channels_last=True)
     telling = (last.fits(tensor) for tensor in (y, x, w) if last.fits(tensor) != operation.fits(tensor))
-    return Product(
-        last if next(telling, False) else operation, given["input"], given["weight"], given.get("bias"), more_pad
-    )
+    return Product(last if next(telling, False) else operation, image, given["weight"], given.get("bias"), padding)
+
+
+def _zero_padding(node: fx.Node, reader: fx.Node, rank: int, run: Run) -> list[tuple[int, int]] | None:
+    """The zeros that `node` puts before and after each spatial axis, if `reader` can read its input instead."""
+    given = _bound(node, ("input", "pad", "mode", "value")) if _target(node) in _PADS else None
+    if not given or given.get("mode", "constant") != "constant" or given.get("value") or len(node.users) > 1:
+        return None
+    image, sides = given["input"], given["pad"]
+    if node.all_input_nodes != [image] or image not in run.values:
+        return None
+    if len(sides) > 2 * rank or min(sides, default=0) < 0:
+        return None
+    between = node.next
+    while between is not reader:
+        if run.values[image].storage in run.writes.get(between, ()):
+            return None
+        between = between.next
+    return [(0, 0)] * (rank - len(sides) // 2) + list(zip(sides[-2::-2], sides[::-2], strict=True))
 
 
 def summands(node: fx.Node) -> tuple[Any, Any] | None:

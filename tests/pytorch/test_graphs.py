@@ -18,6 +18,7 @@ PRODUCTS = {
     "conv3d": lambda: (nn.Conv3d(2, 4, 2, padding="valid"), images(1, 2, 3, 4, 5)),
     "pointwise": lambda: (nn.Conv2d(4, 6, 1), images(2, 4, 3, 3)),
     "same": lambda: (nn.Conv2d(4, 4, (4, 3), padding="same", dilation=(1, 2), groups=4), images(2, 4, 6, 6)),
+    "zero-pad": lambda: (nn.Sequential(nn.ZeroPad2d((0, 1, 2, 0)), nn.Conv2d(2, 3, 3, 2, (0, 1))), images(2, 2, 6, 5)),
     "reflect": lambda: (nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect"), randn(1, 2, 5, 5)),
     "transposed": lambda: (nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), images(2, 4, 3, 4)),
     "sliced": lambda: (Fn(lambda m, x: F.conv2d(x[:, 4:], weight=m.w), w=randn(3, 4, 2, 2)), images(2, 8, 4, 4)),
@@ -106,6 +107,39 @@ def test_only_what_nothing_else_sees_is_fused(function, beta, activation, optimi
         ("conv", "nhwc", True, beta, activation)
     ]
     assert not hiptune_torch.report(ours).untraced
+
+
+def _padded_then_overwritten(m, x):
+    padded = F.pad(x, (0, 1))
+    x.mul_(2)
+    return m.conv(padded)
+
+
+@pytest.mark.parametrize(
+    ("function", "pad", "pad_end"),
+    [
+        (lambda m, x: m.conv(m.pad(x)), (3, 1), (4, 2)),
+        (lambda m, x: m.conv(F.pad(x, [2, 2], value=0.0)), (1, 3), None),
+        (lambda m, x: F.conv2d(x, m.conv.weight[..., :2], padding="same"), (1, 0), (1, 1)),
+        (lambda m, x: m.conv(F.pad(x, (0, 1), value=1.0)), (1, 1), None),
+        (lambda m, x: m.conv(F.pad(x, (0, -1))), (1, 1), None),
+        (lambda m, x: m.conv(F.pad(x[:, 1:], (0, 1, 0, 0, 1, 0))), (1, 1), None),
+        (lambda m, x: m.conv(y := F.pad(x, (0, 1))) * y, (1, 1), None),
+        (_padded_then_overwritten, (1, 1), None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_zeros_around_the_image_become_the_problems_padding(function, pad, pad_end, optimize, launches):
+    model, x = Fn(function, conv=nn.Conv2d(4, 4, 3, padding=1), pad=nn.ZeroPad2d((0, 1, 2, 3))), images(2, 4, 5, 5)
+    assert_same(optimize(model.eval(), x), model, x)
+    assert [(it.pad, it.pad_end) for it in launches] == [(pad, pad_end)]
+
+
+def test_a_transposed_convolution_fuses_its_bias_a_sum_and_the_activation(optimize, launches):
+    model = Fn(lambda m, x, skip: F.silu(m.up(x) + skip), up=nn.ConvTranspose2d(4, 6, 2, 3)).eval()
+    inputs = images(2, 4, 3, 3), images(2, 6, 8, 8)
+    assert_same(optimize(model, *inputs), model, *inputs)
+    assert [(it.direction, it.bias, it.beta, it.activation) for it in launches] == [("backward_data", True, 1, "silu")]
 
 
 def test_one_product_is_the_addend_of_another(optimize, launches):
