@@ -34,7 +34,7 @@ def compute(problem, inputs):
 
 
 def _padded(problem, x):
-    return np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in problem.pad)])
+    return np.pad(x, [(0, 0), (0, 0), *zip(problem.pad, problem.pad_end or problem.pad, strict=True)])
 
 
 def _taps(problem):

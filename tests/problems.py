@@ -51,7 +51,9 @@ def window(random):
     taps = [random.randint(1, 3 if rank == 3 else 5) for _ in range(rank)]
     dilation = [random.choice([1, 1, 1, 2, 3]) for _ in taps]
     pad = [random.choice([0, count // 2, count // 2, count + 1]) for count in taps]
-    least = [(count - 1) * step + 1 - 2 * padding for count, step, padding in zip(taps, dilation, pad, strict=True)]
+    pad_end = [random.choice([0, 1, count]) for count in taps] if random.random() < 0.3 else pad
+    sides = zip(taps, dilation, pad, pad_end, strict=True)
+    least = [(count - 1) * step + 1 - before - after for count, step, before, after in sides]
     return {
         "dtype": random.choice(DTYPES),
         "layout": random.choice(["nchw", "nhwc"]),
@@ -60,6 +62,7 @@ def window(random):
         "filter": taps,
         "stride": [random.choice([1, 1, 1, 2, 2, 3]) for _ in taps],
         "pad": pad,
+        "pad_end": pad_end,
         "dilation": dilation,
     }
 
@@ -80,7 +83,7 @@ def conv(random, direction="forward", depthwise=False, least_channels=1, **fixed
     c, k = (1, random.choice([1, 1, 2])) if depthwise else (max(least_channels, extent(random, 20)) for _ in range(2))
     fields = window(random) | {"op": "conv", "c": groups * c, "k": groups * k, "groups": groups, "direction": direction}
     fields |= {"mode": random.choice(["cross_correlation", "convolution"])} | fixed
-    return with_batch_strides(random, fields | (epilogue(random) if direction == "forward" else {}))
+    return with_batch_strides(random, (epilogue(random) if direction != "backward_weight" else {}) | fields)
 
 
 def sliding_conv(random, **fixed):
@@ -93,13 +96,13 @@ def pointwise_conv(random):
     extents = [extent(random, 12) for _ in range(random.randint(1, 2))]
     stride = {} if random.random() < 0.7 else {"stride": 2, "direction": "forward"}
     fields = {"input": extents, "filter": [1] * len(extents), "dilation": 1, "stride": 1}
-    return sliding_conv(random, **fields | stride, pad=random.choice([0, 0, 0, 1]))
+    return sliding_conv(random, **fields | stride, pad=random.choice([0, 0, 0, 1]), pad_end=random.choice([None, 0, 2]))
 
 
 def winograd_conv(random):
     extents = [max(3, extent(random, 16)) for _ in range(2)]
     fields = {"input": extents, "filter": [3, 3], "stride": 1, "dilation": 1, "pad": random.choice([0, 1, 1, 3])}
-    return sliding_conv(random, **fields, dtype="fp32", least_channels=8)
+    return sliding_conv(random, **fields, pad_end=random.choice([None, 0, 2]), dtype="fp32", least_channels=8)
 
 
 def matrix_dtype(random):

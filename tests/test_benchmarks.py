@@ -21,7 +21,8 @@ PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "n
 
 def plain(problem):
     fields = problem.model_dump()
-    return parse_problem(fields | {name: value for name, value in PLAIN.items() if name in fields})
+    fused = ("alpha", "beta", "bias", "activation") if problem.op == "conv" else ()
+    return parse_problem(fields | {name: value for name, value in PLAIN.items() if name in fields.keys() - fused})
 
 
 @pytest.mark.parametrize("seed", range(8))

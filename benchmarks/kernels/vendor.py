@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 import torch
+from torch.nn.functional import pad
 
-from hiptune.model.conv import Conv, Im2col
+from hiptune.model.conv import Conv, Im2col, Windowed
 from hiptune.model.gemm import Gemm
+from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Operand
 from hiptune.model.problem import Problem
+from hiptune.torch.operation import ACTIVATIONS
 
 DTYPES = {
     "fp64": torch.float64,
@@ -35,7 +38,7 @@ def call(problem: Problem, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
     if isinstance(problem, Gemm):
         return _gemm(problem, *inputs)
     if isinstance(problem, Conv):
-        return _conv(problem, *inputs)
+        return _finished(problem, _conv(problem, *inputs[:2]), inputs[2:])
     if isinstance(problem, Im2col):
         return _im2col(problem, *inputs)
     tensors, matrix = inputs
@@ -50,7 +53,24 @@ def _gemm(problem: Gemm, a: torch.Tensor, b: torch.Tensor, addend: torch.Tensor 
     return torch.mm(a[0], b[0])[None] if len(a) == 1 else torch.bmm(a, b)
 
 
+def _finished(problem: Conv, sums: torch.Tensor, terms: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The epilogue, one step at a time."""
+    if problem.alpha != 1:
+        sums *= problem.alpha
+    if problem.bias:
+        sums += terms[0].view(-1, *[1] * problem.rank)
+    if problem.beta:
+        sums.add_(terms[-1], alpha=problem.beta)
+    return ACTIVATIONS[problem.activation](sums)
+
+
 def _conv(problem: Conv, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    if problem.pad_end:  # PyTorch's convolutions pad both ends alike, so a model pads or crops the image itself
+        sizes = {"input": problem.padded_extents, "pad": 0, "pad_end": None, "input_batch_stride": None}
+        padded = parse_problem(problem.model_dump() | sizes)
+        if problem.direction == "backward_data":
+            return pad(_conv(padded, first, second), [-side for side in _sides(problem)])
+        return _conv(padded, pad(first, _sides(problem)), second)
     settings = (problem.stride, problem.pad, problem.dilation, False, [0] * problem.rank, problem.groups)
     if problem.direction == "forward":
         return torch.convolution(first, second, None, *settings)
@@ -64,9 +84,13 @@ def _conv(problem: Conv, first: torch.Tensor, second: torch.Tensor) -> torch.Ten
     return torch.ops.aten.convolution_backward(*tensors, None, *settings, wanted)[wanted.index(True)]
 
 
+def _sides(problem: Windowed) -> list[int]:
+    return [side for pair in zip(problem.pad[::-1], problem.end_pads[::-1], strict=True) for side in pair]
+
+
 def _im2col(problem: Im2col, x: torch.Tensor) -> torch.Tensor:
-    if any(problem.pad):
-        x = torch.nn.functional.pad(x, [pad for pad in reversed(problem.pad) for _ in range(2)])
+    if any(_sides(problem)):
+        x = pad(x, _sides(problem))
     for axis, (taps, stride, dilation) in enumerate(zip(problem.filter, problem.stride, problem.dilation, strict=True)):
         x = x.unfold(2 + axis, (taps - 1) * dilation + 1, stride)[..., ::dilation]
     pixels, taps = range(3, 3 + problem.rank), range(3 + problem.rank, 3 + 2 * problem.rank)

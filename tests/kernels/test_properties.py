@@ -50,7 +50,7 @@ def test_the_hopper_template(machine, family, seed):
 
 def check_a_random_config(device, name, draw, seed):
     template, random = registry.templates()[name], Random(seed)
-    served = (problem for problem in (draw(random) for _ in range(200)) if template.serves(problem, device.info))
+    served = (problem for problem in (draw(random) for _ in range(200)) if template.is_offered(problem, device.info))
     problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
     config = space.config(random.randrange(len(space)))
     print(problem.model_dump_json(), config)

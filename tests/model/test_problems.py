@@ -47,6 +47,8 @@ def test_keys_never_change(fields, key):
         (GEMM | {"shape": "1x32x16"}, GEMM | {"shape": "1x32x16", "lda": 100, "ldc": 200}),
         (CONV, {"op": "conv", "n": 2, "c": 4, "k": 6, "input": [9, 9], "filter": "3x3", "stride": [1, 1]}),
         (CONV | {"pad": 2}, CONV | {"pad": "2x2"}),
+        (CONV | {"pad": 2}, CONV | {"pad": 2, "pad_end": [2, 2]}),
+        (CONV | {"pad_end": 1}, CONV | {"pad_end": "1x1"}),
         (CONV | {"layout": "nhwc"}, CONV | {"layout": "NDHWC"}),
         (CONV | {"shape": "2x4x9x9,6x4x1x3"}, CONV | {"shape": "2x4x9x9,6x4x1x3", "dilation": [5, 1]}),
         (CONV | {"shape": "2x4x9,6x2x3"}, CONV | {"shape": "2x4x9,6x2x3", "groups": 2}),
@@ -61,7 +63,7 @@ def test_every_field_that_matters_changes_the_key():
     gemm = [{"dtype": "tf32"}, {"batch": 2}, {"trans_a": True}, {"trans_b": True}, {"lda": 20}, {"ldb": 40}]
     gemm += [{"ldc": 40}, {"alpha": 2}, {"beta": 1}, {"bias": True}, {"activation": "relu"}]
     gemm += [{"batch": 2, "stride_a": 0}, {"batch": 2, "stride_b": 0}, {"batch": 2, "stride_c": 4096}]
-    conv = [{"stride": 2}, {"stride": [2, 1]}, {"pad": 1}, {"dilation": 2}, {"layout": "nhwc"}]
+    conv = [{"stride": 2}, {"stride": [2, 1]}, {"pad": 1}, {"pad_end": 1}, {"dilation": 2}, {"layout": "nhwc"}]
     conv += [{"mode": "convolution"}, {"direction": "backward_weight"}, {"input_batch_stride": 0}]
     problems = [GEMM, CONV, IM2COL, TRANSFORM, *(GEMM | it for it in gemm), *(CONV | it for it in conv)]
     assert len({parse_problem(fields).key for fields in problems}) == len(problems)
@@ -98,7 +100,9 @@ def test_every_field_that_matters_changes_the_key():
         (CONV | {"stride": 0}, "stride", "greater than or equal to 1"),
         (CONV | {"pad": -1}, "pad", "greater than or equal to 0"),
         (CONV | {"output_batch_stride": 0}, "output_batch_stride", "overlap"),
-        (CONV | {"direction": "backward_data", "bias": True}, "bias", "only to forward"),
+        (CONV | {"direction": "backward_weight", "bias": True}, "bias", "not backward_weight"),
+        (CONV | {"pad_end": [0, 1, 1]}, "pad_end", "has 3 values"),
+        (CONV | {"pad_end": -1}, "pad_end", "greater than or equal to 0"),
         (IM2COL | {"groups": 3}, "groups", "does not divide the 4 input"),
         (IM2COL | {"k": 4}, "k", "unknown field"),
         (TRANSFORM | {"shape": "8"}, "shape", "BxK"),

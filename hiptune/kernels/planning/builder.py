@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hiptune.kernels.planning import cost
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, ceil_div, launch, output_args
-from hiptune.kernels.planning.product import Product, operand_view
+from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, ceil_div, launch, output_args, widest_vector
+from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.views import Digit, View, axis_of, length
+from hiptune.kernels.planning.windows import ordered
 from hiptune.kernels.source import Alias, Constant, instance
 from hiptune.kernels.template import Build
+from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Launch
 from hiptune.model.problem import Problem
 
 INCLUDES = ("passes/clear.hip", "passes/repack.hip", "passes/split_k.hip")
 _THREADS = 256
+_UNIT_STEPS = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,30 @@ class Builder:
         )
 
     def clear(self) -> None:
-        """Zero a result whose every image is dense."""
-        out = self.problem.output
-        view = operand_view(out, axis_of(out, 0), [], [Digit(out.count // out.shape[0], 1)])
-        self.constants |= {"CLEARED": view.alias("Zeroed"), "CLEAR_THREADS": _THREADS}
+        """Finish the positions of a data gradient that no tap reaches."""
+        problem, out = self.problem, self.problem.output
+        assert isinstance(problem, Conv)
+        pixels = [
+            Digit(extent, 0, step) for extent, step in zip(problem.input, _UNIT_STEPS[-problem.rank :], strict=True)
+        ]
+        places = ordered(pixels, [Digit(problem.c, 1)], problem.layout == "nhwc")
+        # A vector lies within one pixel, unless all that it gets is zeros.
+        run = length(places) if not problem.epilogue_fields else problem.c if problem.layout == "nhwc" else 1
+        vector = widest_vector(out.dtype.size, [run, out.strides[0]])
+        sides = {"STRIDE": problem.stride, "PAD": problem.pad, "TAPS": problem.filter, "DILATION": problem.dilation}
+        self.constants |= {
+            "CLEARED": View(BufferArg(name=OUT), out.dtype, axis_of(out, 0), [], places).alias("Cleared"),
+            "CLEAR_VECTOR": vector,
+            "CLEAR_THREADS": _THREADS,
+            **{
+                f"CLEAR_{name}_{axis}": n
+                for name, values in sides.items()
+                for axis, n in zip("DHW", (1, 1, *values)[-3:], strict=True)
+            },
+        }
         self.includes.append("passes/clear.hip")
-        blocks = ceil_div(out.count // view.vector, _THREADS)
-        self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), [OUT]))
+        blocks = ceil_div(out.count // vector, _THREADS)
+        self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), output_args(problem)))
 
     def copy(self, copies: Sequence[Copy], first: BufferArg, second: BufferArg) -> None:
         repacks = (copy.alias(number) for number, copy in enumerate(copies))

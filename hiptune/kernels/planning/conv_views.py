@@ -11,15 +11,17 @@ The result's contiguous axis is always the product's N.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 from hiptune.kernels.planning.geometry import ceil_div
 from hiptune.kernels.planning.product import Product, bias_view, operand_view
-from hiptune.kernels.planning.views import Axis, Digit, axis_of, length
+from hiptune.kernels.planning.views import Axis, Digit, View, axis_of, length
 from hiptune.kernels.planning.windows import Image, Windows, ordered
 from hiptune.model.conv import Conv
 from hiptune.model.plan import Operand
+
+CONV_EXTENSIONS = frozenset({"pad_end", "backward_data_epilogue"})
 
 
 def conv_products(problem: Conv, channels_last: bool = False) -> list[Product]:
@@ -101,7 +103,7 @@ def _phases(problem: Conv, axis: int) -> list[_Phases]:
 
 
 def leaves_gaps(problem: Conv) -> bool:
-    """Whether the products skip elements of the result, which are zero because no tap reaches them."""
+    """Whether the products skip elements of the result, whose sums are zero because no tap reaches them."""
     reached = [sum(phases.count for phases in _phases(problem, axis)) for axis in range(problem.rank)]
     return problem.direction == "backward_data" and reached != list(problem.stride)
 
@@ -125,9 +127,23 @@ def _backward_data(problem: Conv, phases: Sequence[_Phases]) -> Product:
     filters = operand_view(w, groups, ordered(w_phases, inputs, channels_last), [*w_taps, *outputs], origin)
 
     pixels = [*dx.images, *dx.walk(places, problem.stride)]
-    channels = ordered(dx.walk([p.count for p in phases], problem.dilation), dx.channels, channels_last)
+    phase_digits = dx.walk([p.count for p in phases], problem.dilation)
+    channels = ordered(phase_digits, dx.channels, channels_last)
     dimensions = zip(phases, problem.stride, problem.dilation, problem.pad, strict=True)
     start = [p.first_place * stride + p.first * dilation - pad for p, stride, dilation, pad in dimensions]
-    if channels_last:
-        return Product(gradients, filters, dx.view(dx.groups, pixels, channels, start), windows=windows)
-    return Product(filters, gradients, dx.view(dx.groups, channels, pixels, start), windows=windows)
+    bias_groups = [Digit(problem.groups, dx.group_channels)]
+    bias = ordered([Digit(length(phase_digits), 0)], [Digit(dx.group_channels, 1)], channels_last)
+    if not channels_last:
+        result = dx.view(dx.groups, channels, pixels, start)
+        return Product(filters, gradients, result, bias_view(dx.operand, bias_groups, bias, []), windows)
+    result = dx.view(dx.groups, pixels, channels, start)
+    result = _within_pixels(result, dx.group_channels) if problem.bias else result
+    return Product(gradients, filters, result, bias_view(dx.operand, bias_groups, [], bias), windows)
+
+
+def _within_pixels(result: View, channels: int) -> View:
+    """The same view, whose vectors end with a pixel's channels as the bias does. Adjacent phases were one digit."""
+    if channels == 1 or result.columns[-1].extent == channels:
+        return result
+    *outer, last = result.columns
+    return replace(result, columns=(*outer, Digit(last.extent // channels, channels), Digit(channels, 1)))

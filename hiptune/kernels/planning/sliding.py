@@ -81,10 +81,16 @@ class Sliding:
         return widest_vector(self.source.dtype.size, [extent, *others]) if strides[axis] == 1 else 1
 
     @property
+    def overhang(self) -> list[int]:
+        """How far the last window reaches past the image."""
+        sides = zip(self.output, self.stride, self.taps, self.dilation, self.pad, self.input, strict=True)
+        return [(n - 1) * step + (taps - 1) * gap + 1 - pad - extent for n, step, taps, gap, pad, extent in sides]
+
+    @property
     def reach(self) -> int:
         """A bound on offsets into the padded image, by patches that hang over its edge too."""
-        sides = zip(self.pad, self.stride, self.x_strides[2:], strict=True)
-        return self.source.span + sum((2 * abs(pad) + 16 * step) * stride for pad, step, stride in sides)
+        sides = zip(self.pad, self.overhang, self.stride, self.x_strides[2:], strict=True)
+        return self.source.span + sum((abs(pad) + abs(end) + 16 * step) * stride for pad, end, step, stride in sides)
 
     @property
     def constants(self) -> dict[str, Constant]:

@@ -172,6 +172,7 @@ direct_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const 
         x + (patch.image * X_STRIDE_N + Index(channel / GROUP_K) * GROUP_C * X_STRIDE_C + first_d * Index(X_STRIDE_D) +
              first_h * Index(X_STRIDE_H) + first_w * Index(X_STRIDE_W));
     constexpr unsigned ROUNDS = TAPS_H / UNROLL;
+    constexpr bool SAFE = always_inside(IN_D, OUT_D, 1, STRIDE_D, PAD_D, (TAPS_D - 1) * DILATION_D);
     Accumulators sums = {};
 #pragma unroll 1
     for (int c = 0; c < GROUP_C; c += STEP_CHANNELS) {
@@ -180,7 +181,7 @@ direct_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const 
             const int d = round / ROUNDS * DILATION_D, h = round % ROUNDS * UNROLL * DILATION_H;
             const Index offset = c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H);
             slide(pinned(corner + offset), first_h + h, first_w,
-                  PAD_D <= 0 || unsigned(first_d + d) < IN_D,
+                  SAFE || unsigned(first_d + d) < IN_D,
                   weights + (c * TAPS + round * UNROLL * TAPS_W) * BLOCK_CHANNELS + slice * THREAD_CHANNELS, sums);
         }
     }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS
 from hiptune.kernels.planning.geometry import ceil_div, divisors, launch, output_args, round_up
 from hiptune.kernels.planning.sliding import Sliding, slides
 from hiptune.kernels.space import Column, Space, Table
@@ -24,6 +25,7 @@ class DirectConv(Template[Conv]):
     name = "direct_conv"
     summary = "Slides the filter over image rows held in registers; for depthwise, narrow groups and first layers"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     parameters = {
         "bx": "patches of pixels in a block",

@@ -4,7 +4,7 @@ from math import prod
 
 from hiptune.kernels.planning import fma_loop
 from hiptune.kernels.planning.builder import INCLUDES, Builder
-from hiptune.kernels.planning.conv_views import conv_products
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, conv_products
 from hiptune.kernels.planning.fma_loop import FmaLoop
 from hiptune.kernels.planning.geometry import workspace_limit
 from hiptune.kernels.planning.repacking import Repacking
@@ -19,6 +19,7 @@ class ExplicitGemm(Template[Conv]):
     name = "explicit_gemm"
     summary = "Image to column into the workspace, then a plain GEMM; forward and backward_weight"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS

@@ -22,6 +22,7 @@ class ImageToColumn(Template[Im2col]):
     name = "im2col"
     summary = "Tiled, vectorised copy of grouped 1D to 3D windows"
     ops = ("im2col",)
+    extensions = frozenset({"pad_end"})
     starts_early = True
     parameters = {
         "bx": "threads along a window",

@@ -4,7 +4,7 @@ import numpy as np
 
 from hiptune.kernels.planning import fma_loop
 from hiptune.kernels.planning.builder import INCLUDES, Builder
-from hiptune.kernels.planning.conv_views import conv_products, leaves_gaps
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, conv_products, leaves_gaps
 from hiptune.kernels.planning.fma_loop import FmaLoop
 from hiptune.kernels.planning.repacking import Repacking
 from hiptune.kernels.space import Space, Table
@@ -20,6 +20,7 @@ class ImplicitGemm(Template[Conv]):
     name = "implicit_gemm"
     summary = "Any convolution or gradient as a GEMM that gathers from the image, on plain multiply-adds"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS | {"repack": "1: first copy the weights into the order that the loop reads"}

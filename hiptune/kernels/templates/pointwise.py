@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost
-from hiptune.kernels.planning.conv_views import conv_products
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, conv_products
 from hiptune.kernels.planning.geometry import ceil_div, launch, output_args, round_up
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.sliding import slides
@@ -22,6 +22,7 @@ class Pointwise(Template[Conv]):
     name = "pointwise"
     summary = "1x1 convolution that streams channels through registers, with no shared memory"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     parameters = {
         "bx": "threads along the result's contiguous axis",

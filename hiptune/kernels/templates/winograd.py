@@ -7,6 +7,7 @@ import numpy as np
 
 from hiptune.kernels.planning import cost, fma_loop
 from hiptune.kernels.planning.builder import INCLUDES, Builder
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS
 from hiptune.kernels.planning.fma_loop import FmaLoop
 from hiptune.kernels.planning.geometry import Workspace, ceil_div, launch, output_args, round_up, widest_vector
 from hiptune.kernels.planning.product import Product
@@ -29,6 +30,7 @@ class Winograd(Template[Conv]):
     name = "winograd"
     summary = "Winograd F(2x2, 3x3) or F(4x4, 3x3) in fp32, around a batched GEMM"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS | {"patch": "side of the square of outputs that one transform yields"}
