@@ -109,7 +109,7 @@ def _rows(device: DeviceInfo, layer: Problem, count: int) -> tuple[Rows, list[st
     rows: Rows = defaultdict(list)
     for problem in problems:
         result, keys = answer(problem, device, default).result, {"problem_key": problem.key}
-        rows["results"].append({"id": result.id, **results.columns(result)})
+        rows["results"].append(results.columns(result) | {"is_best": True})
         rows["best"].append(keys | {"device_key": device.key, "result_id": result.id})
         rows["lanes"] += [keys | place for place in neighbours.places(problem, device.key)]
     return rows, [query(problem) for problem in problems]

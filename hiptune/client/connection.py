@@ -1,6 +1,5 @@
 """The service's HTTP routes as typed calls."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -15,6 +14,7 @@ from hiptune.model.job import Job, TuneRequest
 from hiptune.model.miss import Fallback, Miss
 from hiptune.model.page import Page, all_items
 from hiptune.model.problem import Problem, brief_fields
+from hiptune.model.queries import NEWEST_FORMAT, JobQuery, Listing, MissQuery, ResultQuery
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
@@ -50,8 +50,9 @@ class Connection:
         )
 
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
+        """`on_job` is called at least once, unless a stored result answers."""
         wait = {"wait": PROGRESS_SECONDS if on_job else WAIT_SECONDS}
-        response = self.send("POST", "/tune", params=wait, json=request.body)
+        response = self.send("POST", "/tune", params={"wait": 0} if on_job else wait, json=request.body)
         if response.status_code == httpx.codes.OK:
             return read_answer(response, Result)
         job = read_answer(response, Job)
@@ -75,25 +76,29 @@ class Connection:
             raise
 
     def misses(self, device: str | None, limit: int) -> list[Miss]:
-        return read_answer(self.send("GET", "/misses", params=_given(device=device, limit=limit)), list[Miss])
+        return self._list("/misses", MissQuery(device=device, limit=limit), list[Miss])
+
+    def results(self, query: ResultQuery) -> Page[Result]:
+        return self._list("/results", query, Page[Result])
+
+    def jobs(self, query: JobQuery) -> Page[Job]:
+        return self._list("/jobs", query, Page[Job])
 
     def stale(self, device: str | None) -> Iterator[Result]:
         """The best results that are stale, or older than a template that serves them."""
-
-        def read(cursor: str | None) -> Page[Result]:
-            query = _given(best=True, due=True, device=device, cursor=cursor)
-            return read_answer(self.send("GET", "/results", params=query), Page[Result])
-
-        return all_items(read)
+        return all_items(lambda cursor: self.results(ResultQuery(best=True, due=True, device=device, cursor=cursor)))
 
     def source(self, result: Result) -> str:
-        source = self.send("GET", f"/results/{result.id}/source")
-        if hashlib.sha256(source.content).hexdigest() != result.source_sha256:
+        source = self.send("GET", f"/results/{result.id}/source").text
+        if result.damaged_part(source=source):
             raise HiptuneError(f"The source of result {result.id} does not match its hash.", "bad_response")
-        return source.text
+        return source
 
     def binary(self, result: Result) -> bytes:
-        return self.send("GET", f"/results/{result.id}/binary").content
+        binary = self.send("GET", f"/results/{result.id}/binary").content
+        if result.damaged_part(binary=binary):
+            raise HiptuneError(f"The binary of result {result.id} does not match its hash.", "damaged")
+        return binary
 
     def artifact(self, result: Result) -> Artifact:
         return Artifact(result=result, source=self.source(result), binary=self.binary(result))
@@ -123,6 +128,10 @@ class Connection:
                 yield from response.iter_bytes()
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
+
+    def _list(self, path: str, query: Listing, kind: type[Answer]) -> Answer:
+        parameters = query.model_dump(mode="json", exclude_defaults=True) | {"format": NEWEST_FORMAT}
+        return read_answer(self.send("GET", path, params=parameters), kind)
 
     def _unreachable(self, error: httpx.RequestError) -> HiptuneError:
         cause = str(error).rstrip(".") or type(error).__name__

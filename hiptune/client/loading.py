@@ -1,6 +1,7 @@
 """Finding this machine's device, and loading a stored result or a fallback plan on it."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -64,8 +65,13 @@ def load(
     def module() -> Module:
         # A CPU binary suits only the machine that built it. A GPU's may need other target features or drivers.
         if result.verified and device.info.backend != "cpu":
-            with suppress(DeviceError):
-                return device.load(binary())
+            try:
+                with suppress(DeviceError):
+                    return device.load(binary())
+            except HiptuneError as error:
+                if error.code != "damaged":
+                    raise
+                warnings.warn(f"{error.detail} Its source is compiled and verified here instead.", stacklevel=1)
         from hiptune.tuner.check import verified_binary  # the templates and verifier, which few clients need
 
         return device.load(verified_binary(result, source(), device.info, ordinal))

@@ -1,6 +1,6 @@
 """Every result of a database, as the lines of an archive."""
 
-import hashlib
+import logging
 from collections.abc import Generator, Iterable, Iterator
 from itertools import groupby, islice
 
@@ -29,19 +29,29 @@ _TRIALS = (
     .execution_options(yield_per=MAX_TRIALS_PER_LINE)
 )
 
+log = logging.getLogger(__name__)
+
 
 def dump(database: Database) -> Generator[bytes, None, None]:
-    """An archive's bytes. It holds a connection until it ends or is closed, but holds up no writer."""
+    """An archive's bytes. It holds a connection until it ends or is closed, but holds up no writer.
+
+    A damaged result is left out and named at the end: with it, no restore would take the archive.
+    """
+    left_out: list[str] = []
     with database.read() as connection:
         connection.exec_driver_sql("BEGIN")  # PostgreSQL streams rows only inside a transaction
         with connection.execute(_RESULTS) as rows:
-            yield from archive.write(_lines(connection, rows))
+            yield from archive.write(_lines(connection, rows, left_out), left_out)
 
 
-def _lines(connection: Connection, rows: Iterable[AnyRow]) -> Iterator[Line]:
+def _lines(connection: Connection, rows: Iterable[AnyRow], left_out: list[str]) -> Iterator[Line]:
     described = set()
     for row in rows:
         result = Result.model_validate_json(row.document)
+        if part := result.damaged_part(row.source, row.binary):
+            log.warning("Result %s is left out of the archive, because its %s is damaged.", result.id, part)
+            left_out.append(result.id)
+            continue
         if result.device.key not in described:
             described.add(result.device.key)
             yield DeviceLine(kind="device", device=DeviceInfo.model_validate_json(row.info))
@@ -52,7 +62,7 @@ def _lines(connection: Connection, rows: Iterable[AnyRow]) -> Iterator[Line]:
             result=result,
             source=row.source,
             binary=row.binary,
-            binary_sha256=hashlib.sha256(row.binary).hexdigest(),
+            binary_sha256=str(result.binary_sha256),
         )
         yield from _trials(connection, result.id)
 

@@ -20,6 +20,7 @@ from hiptune.model.job import Claim, Job, JobState, Lease, TuneRequest, WorkerIn
 from hiptune.model.ops import parse_problem
 from hiptune.model.page import Page
 from hiptune.model.problem import Problem
+from hiptune.model.queries import JobQuery, problem_format
 from hiptune.model.result import Result, Trial
 from hiptune.model.task import Options, Progress, Report, Task
 
@@ -39,9 +40,13 @@ def get(connection: Connection, job_id: str) -> Job | None:
     return _read(row) if row else None
 
 
-def page(connection: Connection, state: JobState | None, limit: int, cursor: str | None) -> Page[Job]:
-    query = _JOBS.where(jobs.c.state == state) if state else _JOBS
-    return read_page(connection, query, jobs.c.number, _read, limit, cursor)
+def page(connection: Connection, asked: JobQuery) -> Page[Job]:
+    query = _JOBS.where(jobs.c.format <= asked.format, func.coalesce(results_table.c.format, 1) <= asked.format)
+    if asked.state:
+        query = query.where(jobs.c.state == asked.state)
+    if asked.id:
+        query = query.where(jobs.c.id.in_(asked.id))
+    return read_page(connection, query, jobs.c.number, _read, asked.limit, asked.cursor)
 
 
 def unfinished_ids(connection: Connection, among: Collection[str]) -> set[str]:
@@ -97,6 +102,7 @@ def submit(
             device_key=device_key,
             problem=request.problem.model_dump_json(),
             options=request.settings.options.model_dump_json(),
+            format=problem_format(request.problem),
             state="queued",
             cancelling=False,
             attempts=0,

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, func, select, tuple_
 
-from hiptune.db.tables import best, devices, misses
+from hiptune.db.tables import best, devices, jobs, misses
 from hiptune.db.upsert import upsert
+from hiptune.model.job import TuneRequest, TuneSettings
 from hiptune.model.miss import Miss
 from hiptune.model.ops import PROBLEM_TYPES
 from hiptune.model.problem import Problem
+from hiptune.model.queries import problem_format
 
 MAX_ROWS = 100_000
 
@@ -35,6 +37,7 @@ def add(connection: Connection, tallies: Iterable[Tally]) -> None:
             "device_key": tally.device_key,
             "op": tally.problem.op,
             "problem": tally.problem.model_dump_json(),
+            "format": problem_format(tally.problem),
             "count": tally.count,
             "last_missed_at": tally.last_missed_at,
         }
@@ -51,14 +54,19 @@ def forget(connection: Connection, problem_key: str, device_key: str) -> None:
     connection.execute(delete(misses).filter_by(problem_key=problem_key, device_key=device_key))
 
 
-def most_missed(connection: Connection, device_key: str | None, limit: int) -> list[Miss]:
+def most_missed(connection: Connection, device_key: str | None, limit: int, newest_format: int = 1) -> list[Miss]:
     # A count that was still in memory when its problem was tuned arrives after `forget`.
     tuned = select(best).where(best.c.problem_key == misses.c.problem_key, best.c.device_key == misses.c.device_key)
     query = select(misses, devices.c.info).join(devices).where(~tuned.exists(), misses.c.op.in_(PROBLEM_TYPES))
+    query = query.where(misses.c.format <= newest_format)
     if device_key:
         query = query.where(misses.c.device_key == device_key)
     rows = connection.execute(query.order_by(misses.c.count.desc(), misses.c.last_missed_at.desc()).limit(limit))
-    return [
+    found = [
         Miss.model_validate(row._asdict() | {"problem": json.loads(row.problem), "device": json.loads(row.info)})
         for row in rows
     ]
+    keys = [TuneRequest(problem=miss.problem, settings=TuneSettings()).job_key(miss.device.key) for miss in found]
+    unfinished = select(jobs.c.key, jobs.c.id).where(jobs.c.key.in_(keys), jobs.c.finished_at.is_(None))
+    job_ids = dict(connection.execute(unfinished.order_by(jobs.c.number)).all())
+    return [miss.model_copy(update={"job_id": job_ids.get(key)}) for miss, key in zip(found, keys, strict=True)]

@@ -10,7 +10,7 @@ import json
 from functools import lru_cache
 from math import floor
 
-from sqlalchemy import Connection, bindparam, select, union_all
+from sqlalchemy import Connection, bindparam, delete, select, union_all
 
 from hiptune.db.tables import best, lanes, results
 from hiptune.db.upsert import upsert
@@ -37,6 +37,11 @@ def file(connection: Connection, problem: Problem, device_key: str) -> None:
     """Let look-ups find a problem that now has a best result."""
     rows = [place | {"problem_key": problem.key} for place in places(problem, device_key)]
     connection.execute(upsert(connection, lanes).on_conflict_do_nothing(), rows)
+
+
+def unfile(connection: Connection, problem: Problem, device_key: str) -> None:
+    for place in places(problem, device_key):
+        connection.execute(delete(lanes).filter_by(problem_key=problem.key, **place))
 
 
 def nearest(connection: Connection, problem: Problem, device_key: str, count: int) -> list[str]:

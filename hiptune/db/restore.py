@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Iterator
 from math import inf
 from typing import IO
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
-from hiptune.db import fleet, misses, neighbours
+from hiptune.db import fleet, neighbours
 from hiptune.db.database import Database
-from hiptune.db.results import is_stale
-from hiptune.db.tables import artifacts, best, devices, results, trials
+from hiptune.db.results import columns, damaged_part, get, is_stale, put_code, set_best
+from hiptune.db.tables import best, devices, results, trials
 from hiptune.db.trials import save as save_trials
 from hiptune.exports import archive
 from hiptune.exports.archive import DeviceLine, Line, Restored, ResultLine, TrialsLine
@@ -76,21 +76,19 @@ class _Merge:
             self.new_devices.append(device.key)
 
     def _add_result(self, connection: Connection, line: ResultLine) -> None:
-        result, readable = line.result, line.readable
+        result, readable = line.hashed, line.readable
         keys = {"problem_key": line.problem_key, "device_key": result.device.key}
-        new = not connection.scalar(select(results.c.id).where(results.c.id == result.id))
-        if new:
-            columns = {
-                "op": result.problem.op,
-                "dtype": result.problem.dtype.value,
-                "median_us": result.timing and result.timing.median_us,
-                "document": archive.stored_json(result),
-            }
-            columns |= result.model_dump(include={"id", "template", "template_sha256", "compiler"})
-            connection.execute(insert(results), keys | columns)
-            connection.execute(
-                insert(artifacts), {"result_id": result.id, "source": line.source, "binary": line.binary}
-            )
+        known = get(connection, result.id)
+        new = known is None
+        if known is None:
+            document = {"document": archive.stored_json(result)}
+            connection.execute(insert(results), columns(result, line.problem_key) | document)
+            put_code(connection, result.id, line.source, line.binary)
+        elif damaged_part(connection, known):
+            mended = known.model_copy(update=result.model_dump(include={"source_sha256", "binary_sha256"}))
+            connection.execute(update(results).filter_by(id=result.id).values(document=archive.stored_json(mended)))
+            put_code(connection, result.id, line.source, line.binary)
+            self.counts["repaired"] += 1
         self.counts.update(results=1, added=new, unreadable=not readable)
         # Where a changed plugin gives the problem another key, the old key may now be that of another problem.
         if not line.best or not (readable or isinstance(result.problem, UnreadableProblem)):
@@ -98,9 +96,7 @@ class _Merge:
         current = connection.scalar(select(best.c.result_id).filter_by(**keys))
         # A result that was here already has had its chance, perhaps side by side with the present best.
         if current is None or (new and self._beats(connection, result.id, current)):
-            connection.execute(delete(best).filter_by(**keys))
-            connection.execute(insert(best), keys | {"result_id": result.id})
-            misses.forget(connection, **keys)
+            set_best(connection, result.id, **keys)
             self.counts["promoted"] += 1
         if readable:  # even if it is not new: its plugin may have been missing the last time
             neighbours.file(connection, result.problem, result.device.key)

@@ -1,15 +1,20 @@
 """Results with their code, and the best result for each problem and device."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, tuple_, update
 
 from hiptune.db import misses, neighbours
-from hiptune.db.paging import AnyRow, read_page
+from hiptune.db.paging import AnyRow
 from hiptune.db.tables import artifacts, best, results
+from hiptune.db.upsert import upsert
 from hiptune.model.device import DeviceInfo
-from hiptune.model.page import Page
+from hiptune.model.errors import HiptuneError
+from hiptune.model.queries import result_format
 from hiptune.model.result import Result
+from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact
 
 BEST = (
@@ -21,12 +26,12 @@ BEST = (
 
 def get_best(connection: Connection, problem_key: str, device_key: str) -> Result | None:
     row = connection.execute(BEST, {"problem": problem_key, "device": device_key}).first()
-    return _read(row) if row else None
+    return read(row) if row else None
 
 
 def get(connection: Connection, result_id: str) -> Result | None:
     row = connection.execute(select(results.c.document).where(results.c.id == result_id)).first()
-    return _read(row) if row else None
+    return read(row) if row else None
 
 
 def from_templates(connection: Connection, problem_key: str, device_key: str, templates: Sequence[str]) -> list[Result]:
@@ -34,61 +39,73 @@ def from_templates(connection: Connection, problem_key: str, device_key: str, te
     query = select(results.c.document).where(
         results.c.problem_key == problem_key, results.c.device_key == device_key, results.c.template.in_(templates)
     )
-    return [_read(row) for row in connection.execute(query.order_by(results.c.median_us))]
+    return [read(row) for row in connection.execute(query.order_by(results.c.median_us))]
 
 
-def page(
-    connection: Connection,
-    where: Mapping[str, str],
-    only_best: bool,
-    limit: int,
-    cursor: str | None,
-    conditions: Sequence[ColumnElement[bool]] = (),
-) -> Page[Result]:
-    """`where` maps columns to the values that they must have."""
-    query = select(results.c.document).filter_by(**where).where(*conditions)
-    if only_best:
-        query = query.where(select(best).where(best.c.result_id == results.c.id).exists())
-    return read_page(connection, query, results.c.number, _read, limit, cursor)
+def best_ids(connection: Connection, result_ids: Collection[str]) -> dict[str, str]:
+    """For each of these results, the id of the best one of its problem and device."""
+    same = (best.c.problem_key == results.c.problem_key) & (best.c.device_key == results.c.device_key)
+    query = select(results.c.id, best.c.result_id).join_from(results, best, same).where(results.c.id.in_(result_ids))
+    return dict(connection.execute(query).all())
 
 
 def is_stale(devices: Iterable[DeviceInfo], hashes: Collection[str]) -> ColumnElement[bool]:
-    """A condition for `page`, given the devices and the templates' hashes as they are now."""
+    """A condition on the table of results, given the devices and the templates' hashes as they are now."""
     compilers = [(device.key, device.compiler) for device in devices]
-    return results.c.template_sha256.not_in(hashes) | tuple_(results.c.device_key, results.c.compiler).not_in(compilers)
+    other_compiler = tuple_(results.c.device_key, results.c.compiler).not_in(compilers)
+    return (results.c.template != SOURCE) & (results.c.template_sha256.not_in(hashes) | other_compiler)
 
 
 def artifact(connection: Connection, result: Result) -> Artifact:
-    row = connection.execute(select(artifacts).where(artifacts.c.result_id == result.id)).one()
+    """Unchecked: see `Result.damaged_part`."""
+    row = connection.execute(select(artifacts).where(artifacts.c.result_id == result.id)).first()
+    if row is None:
+        raise HiptuneError(f"id: the result {result.id} has been deleted.", "not_found", "id")
     return Artifact(result=result, source=row.source, binary=row.binary)
 
 
+def damaged_part(connection: Connection, result: Result) -> str | None:
+    code = artifact(connection, result)
+    return result.damaged_part(code.source, code.binary)
+
+
 def save(connection: Connection, answer: Artifact) -> None:
-    """Store a new result, or give a known one its fresh timing and search summary."""
-    result = answer.result.model_copy(update={"stale": False})
-    known = get(connection, result.id)
-    if known:
-        # A cancelled search takes nothing from a complete one that found the same plan.
-        search = known.search if known.complete and not result.complete else result.search
-        result = result.model_copy(update={"created_at": known.created_at, "search": search})
-        connection.execute(update(results).where(results.c.id == result.id).values(columns(result)))
+    """Store a new result, or give a known one its fresh timing and search summary, and its code if that is damaged."""
+    found = answer.result
+    search = found.search and found.search.model_copy(update={"finished_at": datetime.now(UTC)})
+    binary_sha256 = hashlib.sha256(answer.binary).hexdigest()
+    fields: dict[str, object] = {"stale": False, "search": search, "binary_sha256": binary_sha256}
+    if known := get(connection, found.id):
+        fields["created_at"] = known.created_at
+        if known.complete and not found.complete:  # a cancelled search takes nothing from a complete one
+            fields["search"] = known.search
+        if damaged_part(connection, known):
+            put_code(connection, found.id, answer.source, answer.binary)
+        else:  # a compiler need not give the same bytes twice
+            fields["binary_sha256"] = known.binary_sha256
+        connection.execute(update(results).filter_by(id=found.id).values(columns(found.model_copy(update=fields))))
     else:
-        connection.execute(insert(results).values(id=result.id, **columns(result)))
-        code = {"source": answer.source, "binary": answer.binary}
-        connection.execute(insert(artifacts).values(result_id=result.id, **code))
+        connection.execute(insert(results).values(columns(found.model_copy(update=fields))))
+        put_code(connection, found.id, answer.source, answer.binary)
 
 
-def columns(result: Result) -> dict[str, object]:
-    return {
-        "problem_key": result.problem.key,
+def put_code(connection: Connection, result_id: str, source: str, binary: bytes) -> None:
+    code = {"source": source, "binary": binary}
+    statement = upsert(connection, artifacts).values(result_id=result_id, **code)
+    connection.execute(statement.on_conflict_do_update(index_elements=["result_id"], set_=code))
+
+
+def columns(result: Result, problem_key: str | None = None) -> dict[str, object]:
+    """`problem_key` is for a problem whose plugin may be missing."""
+    return result.model_dump(include={"id", "template", "template_sha256", "compiler"}) | {
+        "problem_key": problem_key or result.problem.key,
         "device_key": result.device.key,
         "op": result.problem.op,
         "dtype": result.problem.dtype.value,
-        "template": result.template,
-        "template_sha256": result.template_sha256,
-        "compiler": result.compiler,
         "median_us": result.timing and result.timing.median_us,
-        "document": result.model_dump_json(),
+        "format": result_format(result),
+        "searched_at": ((result.search and result.search.finished_at) or result.created_at).timestamp(),
+        "document": result.model_dump_json(exclude={"best_id"}),
     }
 
 
@@ -100,12 +117,25 @@ def promote(connection: Connection, result: Result, incumbent_id: str | None) ->
     rival = current.timing if current and current.id != incumbent_id else None
     if rival and result.timing and rival.median_us <= result.timing.median_us:
         return
-    connection.execute(delete(best).filter_by(**keys))
-    connection.execute(insert(best).values(result_id=result.id, **keys))
+    if current is None or current.id != result.id:
+        set_best(connection, result.id, **keys)
     if current is None:
         neighbours.file(connection, result.problem, result.device.key)
-        misses.forget(connection, **keys)
 
 
-def _read(row: AnyRow) -> Result:
+def set_best(connection: Connection, result_id: str, problem_key: str, device_key: str) -> None:
+    clear_best(connection, problem_key, device_key)
+    connection.execute(insert(best).values(result_id=result_id, problem_key=problem_key, device_key=device_key))
+    connection.execute(update(results).filter_by(id=result_id).values(is_best=True))
+    misses.forget(connection, problem_key, device_key)
+
+
+def clear_best(connection: Connection, problem_key: str, device_key: str) -> None:
+    keys = {"problem_key": problem_key, "device_key": device_key}
+    if former_id := connection.scalar(select(best.c.result_id).filter_by(**keys)):
+        connection.execute(delete(best).filter_by(**keys))
+        connection.execute(update(results).filter_by(id=former_id).values(is_best=False))
+
+
+def read(row: AnyRow) -> Result:
     return Result.model_validate_json(row.document)

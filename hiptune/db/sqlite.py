@@ -64,6 +64,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    # A damaged source must reach the check of its hash, even if it is no longer UTF-8.
+    connection.text_factory = lambda text: text.decode(errors="replace")
     connection.execute("PRAGMA foreign_keys = ON")
     # Heartbeats commit several times a second. In WAL mode a commit survives a killed process without a sync.
     connection.execute("PRAGMA synchronous = NORMAL")

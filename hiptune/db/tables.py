@@ -8,6 +8,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Computed,
     Double,
     ForeignKey,
     Index,
@@ -16,11 +17,16 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 metadata = MetaData()
 
 _RowNumber = BigInteger().with_variant(Integer, "sqlite")  # which numbers rows only in a column of that very type
+_KIND = (
+    "device_key || ' ' || op || ' ' || dtype || ' ' || template || ' ' || template_sha256 || ' ' || compiler"
+    " || ' ' || CAST(format AS TEXT) || CASE WHEN is_best THEN ' best' ELSE ' former' END"
+)
 
 devices = Table("devices", metadata, Column("key", Text, primary_key=True), Column("info", Text, nullable=False))
 
@@ -46,7 +52,12 @@ results = Table(
     Column("compiler", Text, nullable=False),
     Column("median_us", Double),
     Column("document", Text, nullable=False),
+    Column("format", Integer, nullable=False, server_default="1"),  # the least `?format=` that lists the row
+    Column("is_best", Boolean, nullable=False, server_default=false()),  # repeats the table `best`, for `kind`
+    Column("searched_at", Double, nullable=False, server_default="0"),
+    Column("kind", Text, Computed(_KIND)),  # `listing.py` explains it
     Index("results_by_problem", "problem_key", "device_key"),
+    Index("results_by_kind", "kind", "number"),
 )
 
 # Apart from `results`, so that look-ups and listings never page through code.
@@ -86,6 +97,7 @@ misses = Table(
     Column("problem", Text, nullable=False),
     Column("count", BigInteger, nullable=False),
     Column("last_missed_at", Double, nullable=False),
+    Column("format", Integer, nullable=False, server_default="1"),
     Index("misses_by_count", "count", "last_missed_at"),
     Index("misses_by_age", "last_missed_at"),
 )
@@ -129,6 +141,10 @@ jobs = Table(
     Column("error", Text),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("format", Integer, nullable=False, server_default="1"),
+    Column("excused", Boolean, nullable=False, server_default=false()),  # the service's own stop cut its lease off
     Index("jobs_by_key", "key"),
+    Index("jobs_by_result", "result_id"),
+    Index("jobs_by_incumbent", "incumbent_id"),
     Index("jobs_by_state", "state", "device_key"),
 )

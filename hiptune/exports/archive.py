@@ -1,10 +1,9 @@
 """The archive: gzipped JSON Lines, written and read a line at a time. docs/exports.md describes the lines."""
 
 import gzip
-import hashlib
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, Annotated, Literal
 
@@ -24,6 +23,7 @@ VERSION = 1  # rises with any new field that an older release must not drop, suc
 MAX_LINE_BYTES = 64 * 2**20
 MAX_TRIALS_PER_LINE = 500
 MAX_DEVICES = 1000
+MAX_LEFT_OUT = 10_000  # that the last line names
 
 _TRUNCATED = "is cut short; copy or export it again"
 _CHUNK_BYTES = 2**18
@@ -63,17 +63,20 @@ class ResultLine(Record):
     binary_sha256: str
 
     @property
+    def hashed(self) -> Result:
+        """The first release wrote the binary's hash only beside the result."""
+        return self.result.model_copy(update={"binary_sha256": self.binary_sha256})
+
+    @property
     def readable(self) -> bool:
         """Whether the packages installed here give the problem the key that it had."""
         problem = self.result.problem
         return not isinstance(problem, UnreadableProblem) and problem.key == self.problem_key
 
     def fault(self) -> str | None:
-        result = self.result
-        if hashlib.sha256(self.source.encode()).hexdigest() != result.source_sha256:
-            return "the source does not match its hash"
-        if hashlib.sha256(self.binary).hexdigest() != self.binary_sha256:
-            return "the binary does not match its hash"
+        result = self.hashed
+        if part := result.damaged_part(self.source, self.binary):
+            return f"the {part} does not match its hash"
         if not self.readable and not isinstance(result.problem, Op | UnreadableProblem):
             return "the problem does not match its key"
         plan = result.model_dump_json(include=set(Plan.model_fields), exclude_unset=True)
@@ -97,6 +100,7 @@ class TrialsLine(Record):
 class End(Record):
     kind: Literal["end"]
     lines: int  # this one included
+    left_out: tuple[str, ...] = ()  # the ids of results that were damaged in the database
 
 
 Line = DeviceLine | ResultLine | TrialsLine
@@ -108,6 +112,7 @@ class Restored(Record):
 
     results: int = Field(default=0, description="In the archive.")
     added: int = Field(default=0, description="The results that the database lacked.")
+    repaired: int = Field(default=0, description="The results whose damaged code the archive replaced.")
     promoted: int = Field(default=0, description="The results that became the best for their problem and device.")
     trials: int = Field(default=0, description="The trials that the database lacked.")
     devices: tuple[str, ...] = Field(default=(), description="The keys of the devices that the database lacked.")
@@ -116,11 +121,11 @@ class Restored(Record):
 
 def stored_json(result: Result) -> str:
     """With only the fields that it was read with, since its id covers none that plans have gained since."""
-    return result.model_dump_json(exclude_unset=True)
+    return result.model_dump_json(exclude_unset=True, exclude={"best_id"})
 
 
-def write(lines: Iterable[Line]) -> Iterator[bytes]:
-    """An archive's bytes, in chunks."""
+def write(lines: Iterable[Line], left_out: Sequence[str]) -> Iterator[bytes]:
+    """An archive's bytes, in chunks. `left_out` is read after the last line."""
     packer, count = zlib.compressobj(wbits=_GZIP), 2
     chunk = bytearray(packer.compress(_encoded(Start(kind="hiptune_archive", version=VERSION))))
     for line in lines:
@@ -129,7 +134,8 @@ def write(lines: Iterable[Line]) -> Iterator[bytes]:
         if len(chunk) >= _CHUNK_BYTES:
             yield bytes(chunk)
             chunk.clear()
-    yield bytes(chunk) + packer.compress(_encoded(End(kind="end", lines=count))) + packer.flush()
+    end = End(kind="end", lines=count, left_out=tuple(left_out[:MAX_LEFT_OUT]))
+    yield bytes(chunk) + packer.compress(_encoded(end)) + packer.flush()
 
 
 def _encoded(line: Start | Line | End) -> bytes:

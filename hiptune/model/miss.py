@@ -19,3 +19,4 @@ class Miss(Record):
     device: DeviceId
     count: int
     last_missed_at: datetime
+    job_id: str | None = None  # of its queued or running job with the default options

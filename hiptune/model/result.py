@@ -1,7 +1,10 @@
 """What a search finds."""
 
+import hashlib
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import FiniteFloat, GetPydanticSchema
 
 from hiptune.model.device import DeviceId
 from hiptune.model.ops import AnyProblem
@@ -9,13 +12,15 @@ from hiptune.model.plan import Config, Plan
 from hiptune.model.record import Record
 
 Outcome = Literal["ok", "rejected", "compile_error", "wrong_result", "timeout", "crashed"]
+# A template's parameters are whole numbers, but a macro of a user's own source may be `float4` or 0.5.
+StoredConfig = Annotated[Config, GetPydanticSchema(lambda _, handler: handler(dict[str, int | FiniteFloat | str]))]
 
 
 class Trial(Record):
     """One config's fate. `time_us` is set only where the outcome is `ok`; `detail` only where it is not."""
 
     template: str
-    config: Config
+    config: StoredConfig
     outcome: Outcome
     time_us: float | None = None
     detail: str | None = None
@@ -38,6 +43,7 @@ class Search(Record):
     failed: int
     seconds: float
     complete: bool  # false after a cancellation
+    finished_at: datetime | None = None  # set when it is stored; the first release did not
     known_templates: tuple[str, ...] = ()  # the op's templates at the time; `retune` gives later ones their chance
 
 
@@ -54,14 +60,16 @@ class Result(Plan):
     device: DeviceId
     match: Literal["exact", "nearest", "default"] = "exact"
     stale: bool = False
+    best_id: str | None = None  # what `/best` serves now for this problem and device; like `stale`, never stored
     verified: bool = True
     created_at: datetime
     compiler: str
     compile_options: tuple[str, ...]
     source_sha256: str
+    binary_sha256: str | None = None  # set when it is stored
     template: str
     template_sha256: str
-    config: Config
+    config: StoredConfig
     timing: Timing | None
     search: Search | None
 
@@ -69,3 +77,11 @@ class Result(Plan):
     def complete(self) -> bool:
         """Whether a search that ran to its end stands behind this result."""
         return self.search is not None and self.search.complete
+
+    def damaged_part(self, source: str | None = None, binary: bytes | None = None) -> str | None:
+        """Which of those given does not match its hash. A service of the first release gives none for the binary."""
+        if source is not None and hashlib.sha256(source.encode()).hexdigest() != self.source_sha256:
+            return "source"
+        if binary is not None and self.binary_sha256 not in (None, hashlib.sha256(binary).hexdigest()):
+            return "binary"
+        return None

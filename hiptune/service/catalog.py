@@ -7,8 +7,9 @@ from hiptune.db.database import Database
 from hiptune.kernels import registry
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import invalid
-from hiptune.model.job import Job
 from hiptune.model.result import Result
+from hiptune.model.source import SOURCE
+from hiptune.model.unreadable import UnreadableProblem
 
 REFRESH_SECONDS = 1.0  # another process on the same database may add a device
 
@@ -46,17 +47,19 @@ class Catalog:
             cause = f"{name!r:.60} matches {len(matches) or 'none'} of the devices"
         raise invalid("device", f"{cause}; the keys are {', '.join(matches or self._devices) or 'none yet'}")
 
-    def is_stale(self, template: str, template_sha256: str, compiler: str, device: DeviceInfo) -> bool:
-        return self.templates.get(template) != template_sha256 or device.compiler != compiler
-
     def marked(self, result: Result) -> Result:
-        """A stored result with `stale` brought up to date."""
-        device = self.select(result.device.key)
-        stale = self.is_stale(result.template, result.template_sha256, result.compiler, device)
+        """A stored result with `stale` brought up to date. The service cannot tune a user's own source again."""
+        now = self.templates.get(result.template), self.select(result.device.key).compiler
+        stale = result.template != SOURCE and now != (result.template_sha256, result.compiler)
         return result.model_copy(update={"stale": stale})
 
-    def marked_job(self, job: Job) -> Job:
-        return job.model_copy(update={"result": job.result and self.marked(job.result)})
+    def is_due(self, result: Result) -> bool:
+        """Whether `retune` is to search again: a marked result is stale, or its search predates a template for it."""
+        if result.stale or isinstance(result.problem, UnreadableProblem):
+            return result.stale
+        known, device = result.search.known_templates if result.search else (), self.select(result.device.key)
+        newer = (template for name, template in registry.templates().items() if name not in known)
+        return any(template.is_offered(result.problem, device) for template in newer)
 
     def _named(self, name: str | None) -> dict[str, DeviceInfo]:
         wanted = name and name.lower()

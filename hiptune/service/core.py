@@ -1,22 +1,26 @@
 """What the service does, apart from HTTP. The routes and the command line both call it."""
 
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
-from hiptune.db import fleet, jobs, misses, results
+from hiptune.db import deleting, fleet, jobs, listing, misses, results, tables
 from hiptune.db.database import Database
 from hiptune.kernels import registry
 from hiptune.model.device import DeviceInfo
-from hiptune.model.errors import HiptuneError
+from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.job import Job, TuneRequest, TuneSettings
 from hiptune.model.miss import Fallback, Miss
+from hiptune.model.ops import PROBLEM_TYPES
 from hiptune.model.page import Page
 from hiptune.model.problem import Problem
+from hiptune.model.pruning import Deleted, Pruned, PruneRequest
+from hiptune.model.queries import NEWEST_FORMAT, JobQuery, MissQuery, ResultQuery
 from hiptune.model.result import Result
+from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact
-from hiptune.model.unreadable import UnreadableProblem
 from hiptune.service import metrics
 from hiptune.service.catalog import Catalog
 from hiptune.service.fallback import plan_id
@@ -30,6 +34,8 @@ from hiptune.tuner.admission import admit
 # A miss is not queued again for this long after its job failed or was cancelled, however often it is asked for.
 REST_SECONDS = 600.0
 NO_DEVICE = "The database knows no device to plan for yet. `hiptune serve` or `hiptune tune` adds this machine's."
+
+log = logging.getLogger(__name__)
 
 
 class Service:
@@ -54,16 +60,16 @@ class Service:
                 result = results.get_best(connection, problem.key, device_key)
             if result:
                 metrics.HITS.inc()
-                return self.catalog.marked(result)
+                return self.catalog.marked(result).model_copy(update={"best_id": result.id})
             self.miss_counter.count(problem, device_key)
         metrics.MISSES.inc()
         return self.fallback(problem, device) if fallback else None
 
-    def misses(self, device: str | None, limit: int) -> list[Miss]:
-        device_key = None if device is None else self.catalog.select(device).key
+    def misses(self, query: MissQuery) -> list[Miss]:
+        device_key = None if query.device is None else self.catalog.select(query.device).key
         self.miss_counter.flush()
         with self.database.read() as connection:
-            return misses.most_missed(connection, device_key, limit)
+            return misses.most_missed(connection, device_key, query.limit, query.format)
 
     def fallback(self, problem: Problem, device: str | None) -> Result:
         if not self.catalog.devices():
@@ -91,36 +97,58 @@ class Service:
         else:
             with self.database.read() as connection:
                 result = results.get(connection, result_id)
+                result = result and self._marked(connection, [result])[0]
         if result is None:
-            raise HiptuneError(f"id: there is no result {result_id!r:.60}.", "not_found", "id")
-        return self.catalog.marked(result)
+            raise _no_result(result_id)
+        return result
 
-    def results(
-        self,
-        where: Mapping[str, str],
-        only_best: bool,
-        stale: bool | None,
-        limit: int,
-        cursor: str | None,
-        due: bool = False,
-    ) -> Page[Result]:
-        """Stored results, whose columns have the values in `where`."""
-        is_stale = results.is_stale(self.catalog.devices().values(), self.catalog.hashes)
-        conditions = [] if stale is None else [is_stale if stale else ~is_stale]
+    def results(self, query: ResultQuery) -> Page[Result]:
+        """Stored results, newest first."""
+        if query.op not in (None, *PROBLEM_TYPES, SOURCE):
+            raise invalid("op", f"must be one of {', '.join(PROBLEM_TYPES)}, got {query.op!r:.60}")
+        equal = query.model_dump(mode="json", include={"op", "dtype", "template"}, exclude_none=True)
+        if query.device is not None:
+            equal["device_key"] = self.catalog.select(query.device).key
+        if query.best:
+            equal["is_best"] = True
+        conditions = [tables.results.c[name] == value for name, value in equal.items()]
+        if query.stale is not None:
+            conditions.append(self._stale if query.stale else ~self._stale)
+        if query.format < NEWEST_FORMAT:
+            conditions.append(tables.results.c.format <= query.format)
         with self.database.read() as connection:
-            page = results.page(connection, where, only_best, limit, cursor, conditions)
-        marked = map(self.catalog.marked, page.items)
-        return Page(items=[result for result in marked if not due or self._is_due(result)], next=page.next)
+            page = listing.page(connection, conditions, query.limit, query.cursor)
+            marked = self._marked(connection, page.items)
+        return Page(items=[result for result in marked if not query.due or self.catalog.is_due(result)], next=page.next)
 
     def source(self, result: Result) -> str:
-        return self.artifact(result).source if result.match == "exact" else self._fallbacks.source(result)
+        if result.match != "exact":
+            return self._fallbacks.source(result)
+        with self.database.read() as connection:
+            source = results.artifact(connection, result).source
+        _check_intact(result, source)
+        return source
 
     def artifact(self, result: Result) -> Artifact:
         if result.match != "exact":
             cause = "id: a fallback plan has no binary. Compile its source, or tune the problem."
             raise HiptuneError(cause, "not_found", "id")
         with self.database.read() as connection:
-            return results.artifact(connection, result)
+            code = results.artifact(connection, result)
+        _check_intact(result, code.source, code.binary)
+        return code
+
+    def delete(self, result_id: str) -> Deleted:
+        stale = self._stale
+        with self.database.write() as connection:
+            deleted = deleting.delete_result(connection, result_id, stale)
+        if deleted is None:
+            raise _no_result(result_id)
+        log.info("Result deleted", extra={"result": result_id})
+        return deleted
+
+    def prune(self, request: PruneRequest) -> Pruned:
+        return deleting.prune(self.database, request, self._stale)
 
     def submit(self, request: TuneRequest, quickly: bool = False) -> Result | Job:
         """A stored result that answers the request, or else the job that will."""
@@ -140,14 +168,19 @@ class Service:
             cause = f"device: no worker for {device.key} is alive. Its stored results are still served."
             raise HiptuneError(cause, "no_worker", "device")
         answer = self._queue(request, device, asked_at, self.max_queued, quickly)
-        return self.catalog.marked_job(answer) if isinstance(answer, Job) else answer
+        return self.job(answer.id) if isinstance(answer, Job) and answer.result else answer
 
     def job(self, job_id: str) -> Job:
         with self.database.read() as connection:
-            job = jobs.get(connection, job_id)
-        if job is None:
-            raise HiptuneError(f"id: there is no job {job_id!r:.60}.", "not_found", "id")
-        return self.catalog.marked_job(job)
+            if job := jobs.get(connection, job_id):
+                return self._marked_jobs(connection, [job])[0]
+        raise HiptuneError(f"id: there is no job {job_id!r:.60}.", "not_found", "id")
+
+    def jobs(self, query: JobQuery) -> Page[Job]:
+        """Newest first."""
+        with self.database.read() as connection:
+            page = jobs.page(connection, query)
+            return Page(items=self._marked_jobs(connection, page.items), next=page.next)
 
     def cancel(self, job_id: str) -> Job:
         with journal.write(self.database) as connection:
@@ -177,14 +210,28 @@ class Service:
         found = [best] if best and (not templates or best.template in templates) else []
         if templates:
             found += results.from_templates(connection, request.problem.key, device_key, templates)
-        marked = map(self.catalog.marked, found)
-        return next((result for result in marked if result.complete and not result.stale), None)
+        usable = (result for result in self._marked(connection, found) if result.complete and not result.stale)
+        return next((result for result in usable if not results.damaged_part(connection, result)), None)
 
-    def _is_due(self, result: Result) -> bool:
-        """Whether `retune` is to search again: the result is stale, or a template for it is newer than its search."""
-        known = result.search.known_templates if result.search else ()
-        problem, device = result.problem, self.catalog.select(result.device.key)
-        newer = (it for name, it in registry.templates().items() if name not in known and problem.op in it.ops)
-        return result.stale or (
-            not isinstance(problem, UnreadableProblem) and any(it.serves(problem, device) for it in newer)
-        )
+    @property
+    def _stale(self) -> ColumnElement[bool]:
+        return results.is_stale(self.catalog.devices().values(), self.catalog.hashes)
+
+    def _marked(self, connection: Connection, stored: Sequence[Result]) -> list[Result]:
+        """With `stale` and `best_id` as they are now."""
+        best_ids = results.best_ids(connection, [result.id for result in stored]) if stored else {}
+        return [self.catalog.marked(it).model_copy(update={"best_id": best_ids.get(it.id)}) for it in stored]
+
+    def _marked_jobs(self, connection: Connection, found: Sequence[Job]) -> list[Job]:
+        marked = {it.id: it for it in self._marked(connection, [job.result for job in found if job.result])}
+        return [job.model_copy(update={"result": job.result and marked[job.result.id]}) for job in found]
+
+
+def _no_result(result_id: str) -> HiptuneError:
+    return HiptuneError(f"id: there is no result {result_id!r:.60}.", "not_found", "id")
+
+
+def _check_intact(result: Result, source: str, binary: bytes | None = None) -> None:
+    if part := result.damaged_part(source, binary):
+        cause = f"The stored {part} of result {result.id} is damaged: it does not match its hash."
+        raise HiptuneError(f"{cause} Tune its problem again, or restore an archive that holds it.", "damaged")

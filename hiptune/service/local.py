@@ -13,8 +13,9 @@ from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job, TuneRequest
 from hiptune.model.miss import Fallback, Miss
-from hiptune.model.page import all_items
+from hiptune.model.page import Page, all_items
 from hiptune.model.problem import Problem
+from hiptune.model.queries import NEWEST_FORMAT, JobQuery, MissQuery, ResultQuery
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 from hiptune.service.core import NO_DEVICE, Service
@@ -23,7 +24,6 @@ from hiptune.service.workers.crew import Crew
 
 PROGRESS_SECONDS = 0.25
 CANCEL_SECONDS = 30.0
-PAGE = 500
 
 
 class LocalService:
@@ -71,7 +71,15 @@ class LocalService:
         return None
 
     def misses(self, device: str | None, limit: int) -> list[Miss]:
-        return self._service.misses(device, limit) if self._exists else []
+        return self._service.misses(MissQuery(device=device, limit=limit, format=NEWEST_FORMAT)) if self._exists else []
+
+    def results(self, query: ResultQuery) -> Page[Result]:
+        query = query.model_copy(update={"format": NEWEST_FORMAT})
+        return self._service.results(query) if self._exists else Page(items=[], next=None)
+
+    def jobs(self, query: JobQuery) -> Page[Job]:
+        query = query.model_copy(update={"format": NEWEST_FORMAT})
+        return self._service.jobs(query) if self._exists else Page(items=[], next=None)
 
     def stale(self, device: str | None) -> Iterator[Result]:
         """As `Connection.stale`, by this machine's compiler as it is now."""
@@ -79,8 +87,9 @@ class LocalService:
             return
         known = [each for each in self._devices if each.key in self._service.catalog.devices()]
         with Crew(self._service, known):  # which records that compiler
-            where = {} if device is None else {"device_key": self._service.catalog.select(device).key}
-        yield from all_items(lambda cursor: self._service.results(where, True, None, PAGE, cursor, due=True))
+            device = device and self._service.catalog.select(device).key
+        query = ResultQuery(best=True, due=True, device=device)
+        yield from all_items(lambda cursor: self.results(query.model_copy(update={"cursor": cursor})))
 
     def artifact(self, result: Result) -> Artifact:
         return self._service.artifact(result)

@@ -10,6 +10,7 @@ from hiptune.db.database import Database
 from hiptune.devices.targets import describe
 from hiptune.model.job import TuneRequest, WorkerInfo
 from hiptune.model.ops import parse_problem
+from hiptune.model.queries import JobQuery
 from hiptune.model.result import Result, Search, Timing, Trial
 from hiptune.model.task import Artifact, Progress, Report
 
@@ -84,7 +85,7 @@ def test_a_claim_carries_the_stored_best(db):
     report = found("a")
     run(db, report)
     submit(db)
-    assert jobs.claim(db, AMD).task.incumbent == report.answer
+    assert jobs.claim(db, AMD).task.incumbent == report.answer.model_copy(update={"result": best(db)})
 
 
 def test_a_silent_workers_job_passes_on_and_its_late_report_is_ignored(db):
@@ -185,7 +186,7 @@ def test_the_tuner_decides_what_is_best_and_old_ids_stay(db):
     run(db, found("c", 9.0))
     assert best(db).id == "c"
     assert results.artifact(db, results.get(db, "a")).source == "// a"
-    assert [result.id for result in results.page(db, {}, True, 9, None).items] == ["c"]
+    assert results.best_ids(db, ["a", "b", "c"]) == dict.fromkeys("abc", "c")
 
 
 @pytest.mark.parametrize(("later_us", "winner"), [(9.0, "earlier"), (1.0, "later")])
@@ -200,9 +201,9 @@ def test_of_two_searches_at_once_the_faster_result_wins(db, later_us, winner):
 
 def test_pages_cover_every_job_once_while_more_arrive(db):
     ids = [submit(db, seed=seed).id for seed in range(4)]
-    first = jobs.page(db, None, 2, None)
+    first = jobs.page(db, JobQuery(limit=2))
     submit(db, seed=9)
-    second = jobs.page(db, None, 2, first.next)
+    second = jobs.page(db, JobQuery(limit=2, cursor=first.next))
     assert [job.id for job in first.items + second.items] == ids[::-1]
     assert second.next is None
 

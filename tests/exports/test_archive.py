@@ -90,7 +90,8 @@ def test_a_restore_gives_the_same_rows_and_a_second_changes_nothing(origin, targ
     run(f"export {tmp_path}/all.gz --db {origin.path}")
     first = json.loads(run(f"restore {tmp_path}/all.gz --db {target.path} --json").stdout)
     devices = [AMD.device.key, NVIDIA.device.key]
-    assert first == {"results": 4, "added": 4, "promoted": 3, "trials": 504, "devices": devices, "unreadable": 0}
+    counts = {"results": 4, "added": 4, "repaired": 0, "promoted": 3, "trials": 504, "unreadable": 0}
+    assert first == counts | {"devices": devices}
     assert contents(target) == contents(origin)
     again = run(f"restore - --db {target.path}", input=run(f"export --db {target.path}").stdout_bytes).stdout
     assert again == "Added 0 of 4 results, and 0 trials. 0 became the best for their problem.\n"

@@ -1,4 +1,4 @@
-"""What each release stored still opens, whole. A release's folder holds results from an H100, and never changes."""
+"""What each release stored still opens, whole. Each folder holds results from an H100, and never changes."""
 
 import base64
 import gzip
@@ -8,8 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
+from sqlalchemy import MetaData, insert
 
 from hiptune import Client
+from hiptune.db.database import Database
 from tests.service.bare import serving
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hiptune.db.gz"))
@@ -39,11 +42,12 @@ def includes(now, then):
 
 def check_results(running, release):
     lines, http, trials = archived(release, "result"), running.http, []
-    assert len(http.get("/results").json()["items"]) == len(lines) > 2
+    assert len(http.get("/results?best=true&format=2").json()["items"]) == len(lines) > 2
     with Client(str(http.base_url)) as client:
         for line in lines:
             result, path = line["result"], f"/results/{line['result']['id']}"
             assert includes(client.best(result["problem"]).model_dump(mode="json"), result)
+            assert http.get(path).json()["binary_sha256"] == line["binary_sha256"]
             assert http.get(f"{path}/source").text == line["source"]
             assert http.get(f"{path}/binary").content == base64.urlsafe_b64decode(line["binary"])
             trials += http.get(f"{path}/trials").json()
@@ -52,13 +56,32 @@ def check_results(running, release):
     assert includes(trials, [trial for line in archived(release, "trials") for trial in line["trials"]])
 
 
+def copy_to_postgres(saved, location, monkeypatch):
+    """The same rows, in the tables that the same revision made."""
+    with closing(sqlite3.connect(saved)) as source:
+        source.row_factory = sqlite3.Row
+        [revision] = source.execute("SELECT version_num FROM alembic_version").fetchone()
+        with monkeypatch.context() as patch:
+            patch.setattr(command, "upgrade", lambda config, _, real=command.upgrade: real(config, revision))
+            with closing(Database(location)) as target, target.write() as connection:
+                then = MetaData()
+                then.reflect(connection, only=lambda name, _: name != "alembic_version")
+                for table in then.sorted_tables:
+                    names = ", ".join(f'"{column.name}"' for column in table.c if not column.computed)
+                    if rows := [dict(row) for row in source.execute(f"SELECT {names} FROM {table.name}")]:
+                        connection.execute(insert(table), rows)
+
+
 @each_release
-def test_a_saved_database_serves_all_that_it_held(release, saved):
+@pytest.mark.both_engines
+def test_a_saved_database_serves_all_that_it_held(release, saved, location, monkeypatch):
     with closing(sqlite3.connect(saved)) as before:
         jobs = set(before.execute("SELECT id, state FROM jobs"))
     assert {state for _, state in jobs} == {"queued", "cancelled", "done"}
-    with serving(str(saved)) as running:
-        assert {(job["id"], job["state"]) for job in running.http.get("/jobs").json()["items"]} == jobs
+    if "://" in location:
+        copy_to_postgres(saved, location, monkeypatch)
+    with serving(location if "://" in location else str(saved)) as running:
+        assert {(job["id"], job["state"]) for job in running.http.get("/jobs?format=2").json()["items"]} == jobs
         assert [(miss["problem"]["m"], miss["count"]) for miss in running.http.get("/misses").json()] == [(96, 1)]
         check_results(running, release)
 

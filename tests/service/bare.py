@@ -1,5 +1,6 @@
 """A server in this process with no workers of its own, so that a test can be its worker."""
 
+import hashlib
 import threading
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -90,7 +91,8 @@ def answer(fields, index=1, device=AMD.device, **changes):
     program = template.program(problem, device, space.config(index))
     result = Result(
         **dict(program.plan), id=f"{problem.key}{device.arch}{index}", problem=problem, device=device.identity,
-        created_at=datetime.now(UTC), compiler=device.compiler, compile_options=(), source_sha256="",
+        created_at=datetime.now(UTC), compiler=device.compiler, compile_options=(),
+        source_sha256=hashlib.sha256(program.source.encode()).hexdigest(),
         template=template.name, template_sha256=template.sha256, config=space.config(index), timing=None,
         search=Search(trials=1, failed=0, seconds=1, complete=True),
     )  # fmt: skip

@@ -13,7 +13,7 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.service.catalog import Catalog
-from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbour
+from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbours
 from hiptune.service.fallback.plan_id import PlanId
 from hiptune.service.fallback.planner import Planner, outdated
 
@@ -69,9 +69,9 @@ class Fallbacks:
         return Result.model_validate_json(slot.document)
 
     def _choose(self, problem: Problem, device: DeviceInfo, ids: Sequence[str]) -> Result:
-        for result_id in ids:
-            with self._database.read() as connection:
-                neighbour = read_neighbour(connection, self._catalog, result_id, device)
+        with self._database.read() as connection:
+            near = read_neighbours(connection, self._catalog, ids, device)
+        for neighbour in near:
             if result := self._planner.nearest(problem, device, neighbour):
                 return result
         return self._planner.default(problem, device)

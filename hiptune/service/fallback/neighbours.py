@@ -1,5 +1,7 @@
 """What a search, or a fallback plan, is told of the tuned problems near its own."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Connection
 
 from hiptune.db import results, trials
@@ -10,7 +12,12 @@ from hiptune.service.catalog import Catalog
 NEIGHBOURS = 3
 
 
-def read_neighbour(connection: Connection, catalog: Catalog, result_id: str, device: DeviceInfo) -> Neighbour:
-    result = results.get(connection, result_id)
-    assert result, "results are never deleted"
-    return Neighbour(result=catalog.marked(result), trials=trials.behind(connection, result, device, catalog.hashes))
+def read_neighbours(
+    connection: Connection, catalog: Catalog, ids: Iterable[str], device: DeviceInfo
+) -> list[Neighbour]:
+    """Less any that have been deleted since their ids were read."""
+    found = filter(None, (results.get(connection, result_id) for result_id in ids))
+    return [
+        Neighbour(result=catalog.marked(result), trials=trials.behind(connection, result, device, catalog.hashes))
+        for result in found
+    ]

@@ -31,6 +31,7 @@ _STATUS = {
     "queue_full": 429,
     "internal": 500,
     "plugin": 500,
+    "damaged": 500,
     "no_worker": 503,
     "storage": 503,
 }  # any other code blames the input: 422
@@ -57,6 +58,7 @@ def documented(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"content": content, "description": meaning} for status, meaning in meanings.items()}
 
 
+DAMAGED = documented({500: "The stored code does not match its hash."})
 BODY_ERRORS = documented({408: "The body stopped coming.", 413: "The body is too large."})
 FILE_ERRORS = BODY_ERRORS | documented({415: "The file came inside a form.", 429: "Too many are under way."})
 
@@ -73,7 +75,7 @@ def error_response(error: HiptuneError, job: Job | None = None) -> Response:
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(HiptuneError)
     async def ours(_: Request, error: HiptuneError) -> Response:
-        if error.code in ("storage", "plugin"):
+        if error.code in ("storage", "plugin", "damaged"):
             log.error("%s", error.detail)
         return error_response(error)
 

@@ -74,7 +74,8 @@ def add_problem_schemas(schemas: dict[str, Schema]) -> None:
     settings["device"]["description"] = _DEVICE
     for kind in PROBLEM_TYPES.values():
         echoed = _properties(kind, schemas)
-        schemas[kind.__name__] = {"type": "object", "properties": echoed, "required": list(echoed)}
+        always = [name for name, field in kind.model_fields.items() if not field.exclude_if]
+        schemas[kind.__name__] = {"type": "object", "properties": echoed, "required": always}
         asked = {name: _or_one_number(field) for name, field in echoed.items()}
         schemas[f"Tune{kind.__name__}"] = {
             "type": "object",
@@ -110,4 +111,5 @@ def _properties(kind: type[BaseModel], schemas: dict[str, Schema]) -> dict[str, 
 
 
 def _or_one_number(field: Schema) -> Schema:
-    return {"anyOf": [field, field["items"]]} if field.get("type") == "array" else field
+    items = [form["items"] for form in field.get("anyOf", [field]) if form.get("type") == "array"]
+    return {"anyOf": [field, *items]} if items else field

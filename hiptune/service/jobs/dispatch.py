@@ -14,7 +14,7 @@ from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
 from hiptune.service import metrics
 from hiptune.service.catalog import Catalog
-from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbour
+from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbours
 from hiptune.service.jobs import journal
 
 IDLE_SECONDS = 1.0  # how soon an idle worker sees a lapsed lease, or a job that another process queued
@@ -84,10 +84,13 @@ class DatabaseDispatcher:
         """With all that earlier searches can tell its task. Read apart from the claim, which holds up writers."""
         catalog, task, incumbent = self._catalog, claim.task, claim.task.incumbent
         if incumbent:
-            incumbent = incumbent.model_copy(update={"result": catalog.marked(incumbent.result)})
+            damage = incumbent.result.damaged_part(incumbent.source, incumbent.binary)
+            binary = b"" if damage else incumbent.binary  # the tuner then compiles the source again
+            update = {"result": catalog.marked(incumbent.result), "binary": binary}
+            incumbent = None if damage == "source" else incumbent.model_copy(update=update)
         with self._database.read() as connection:
             ids = neighbours.nearest(connection, task.problem, device.key, NEIGHBOURS)
-            near = tuple(read_neighbour(connection, catalog, result_id, device) for result_id in ids)
+            near = tuple(read_neighbours(connection, catalog, ids, device))
             earlier = trials.earlier(connection, task.problem.key, device, catalog.hashes)
         task = task.model_copy(update={"incumbent": incumbent, "neighbours": near, "earlier": earlier})
         return Claim(lease=claim.lease, task=task)

@@ -18,7 +18,7 @@ from hiptune.model.record import Input
 from hiptune.service import exporting
 from hiptune.service.core import Service
 from hiptune.service.http import openapi
-from hiptune.service.http.errors import FILE_ERRORS, documented
+from hiptune.service.http.errors import DAMAGED, FILE_ERRORS, documented
 from hiptune.service.http.reading import STALL_SECONDS, Places, file_body
 
 MAX_ARCHIVE_BYTES = 4 * 2**30
@@ -70,7 +70,7 @@ def router(service: Service) -> APIRouter:
         """The result's trials in the T4 results format, version 1.0.0."""
         return exporting.t4_of(service, id)
 
-    @routes.get("/results/{id}/header", responses=missing, response_class=PlainTextResponse)
+    @routes.get("/results/{id}/header", responses=missing | DAMAGED, response_class=PlainTextResponse)
     def get_header(id: str, query: Annotated[Naming, Query()]) -> str:
         """A self-contained C++ header that launches the verified binary through HIP or CUDA."""
         return exporting.header_of(service, id, query.name)

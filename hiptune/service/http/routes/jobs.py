@@ -5,18 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from hiptune.db import jobs
-from hiptune.model.job import Job, JobState
+from hiptune.model.job import Job
 from hiptune.model.page import Page
-from hiptune.model.problem import AnyCase
+from hiptune.model.queries import JobQuery
 from hiptune.service.core import Service
 from hiptune.service.http.errors import documented
-from hiptune.service.http.routes.parameters import NoWait, Paging, Wait
+from hiptune.service.http.routes.parameters import NoWait, Wait
 from hiptune.service.jobs.waiting import WaitingRoom
-
-
-class Filter(Paging):
-    state: Annotated[JobState | None, AnyCase] = None
 
 
 def router(service: Service, room: WaitingRoom) -> APIRouter:
@@ -30,11 +25,9 @@ def router(service: Service, room: WaitingRoom) -> APIRouter:
         return await run_in_threadpool(service.job, job.id)
 
     @routes.get("")
-    def list_jobs(query: Annotated[Filter, Query()]) -> Page[Job]:
+    def list_jobs(query: Annotated[JobQuery, Query()]) -> Page[Job]:
         """Jobs, newest first."""
-        with service.database.read() as connection:
-            page = jobs.page(connection, query.state, query.limit, query.cursor)
-        return Page(items=[service.catalog.marked_job(job) for job in page.items], next=page.next)
+        return service.jobs(query)
 
     @routes.get("/{id}", responses=missing)
     async def get_job(id: str, query: Annotated[NoWait, Query()]) -> Job:
