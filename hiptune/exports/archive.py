@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError, from_validation
+from hiptune.model.jsontext import parse_within
 from hiptune.model.plan import Plan
 from hiptune.model.plugin_op import Op
 from hiptune.model.record import Record
@@ -21,6 +22,7 @@ from hiptune.model.unreadable import UnreadableProblem
 MEDIA_TYPE = "application/gzip"
 VERSION = 1  # rises with any new field that an older release must not drop, such as one of plans
 MAX_LINE_BYTES = 64 * 2**20
+MAX_LINE_VALUES = 250_000
 MAX_TRIALS_PER_LINE = 500
 MAX_DEVICES = 1000
 MAX_LEFT_OUT = 10_000  # that the last line names
@@ -193,8 +195,8 @@ def _texts(file: IO[bytes]) -> Iterator[bytes]:
 
 def _check_start(text: bytes) -> None:
     try:
-        version = Start.model_validate_json(text).version
-    except ValidationError:
+        version = Start.model_validate(parse_within(text, "line", MAX_LINE_VALUES)).version
+    except (ValidationError, HiptuneError):
         raise _refusal("was not written by `hiptune export`, or its first line is damaged") from None
     if version > VERSION:
         cause = f"comes from a newer release of hiptune (format {version}; this release reads up to {VERSION})"
@@ -203,11 +205,11 @@ def _check_start(text: bytes) -> None:
 
 def _parsed(text: bytes, number: int) -> Line | End:
     try:
-        line = _LINE.validate_json(text)
+        line = _LINE.validate_python(parse_within(text, "line", MAX_LINE_VALUES))
         fault = line.fault() if isinstance(line, DeviceLine | ResultLine) else None
     except ValidationError as error:
-        fault = "it is not JSON" if error.errors()[0]["type"] == "json_invalid" else from_validation(error).detail
-    except HiptuneError as error:  # from reading the problem
+        fault = from_validation(error).detail
+    except HiptuneError as error:  # from parsing the line, or from reading its problem
         fault = error.detail
     if fault:
         raise _damaged(number, fault.rstrip("."))

@@ -213,7 +213,7 @@ DAMAGE = {
     "but was written with": lambda data: without(data, 4),
     "line 2: no line before it": lambda data: without(data, 2),
     "line 3: these trials follow no result": lambda data: without(data, 3),
-    "line 2: it is not JSON": lambda data: gzip.compress(gzip.decompress(data).replace(b"\n", b"\n[", 1)),
+    "line 2: line: is not JSON": lambda data: gzip.compress(gzip.decompress(data).replace(b"\n", b"\n[", 1)),
     "line 2: the device's arch or target": lambda data: edited(data, 2, "device.target", "gfx942 -include x"),
     "line 2: the device has a limit": lambda data: edited(data, 2, "device.warp_size", 0),
     "line 3: the source": lambda data: edited(data, 3, "source", "other"),
