@@ -13,7 +13,7 @@ from hiptune.db.results import columns, damaged_part, get, is_stale, put_code, s
 from hiptune.db.tables import best, devices, results, trials
 from hiptune.db.trials import save as save_trials
 from hiptune.exports import archive
-from hiptune.exports.archive import DeviceLine, Line, Restored, ResultLine, TrialsLine
+from hiptune.exports.archive import DeviceLine, End, Line, Restored, ResultLine, TrialsLine
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Lease
@@ -32,7 +32,7 @@ def restore(database: Database, file: IO[bytes], hashes: Collection[str]) -> Res
             with database.write() as connection:
                 for line in lines:
                     merge.add(connection, line)
-            done = Restored(**merge.counts, devices=tuple(merge.new_devices))
+            done = Restored(**merge.counts, devices=tuple(merge.new_devices), left_out=merge.left_out)
     except HiptuneError as error:
         if error.code != "storage":
             raise
@@ -41,8 +41,8 @@ def restore(database: Database, file: IO[bytes], hashes: Collection[str]) -> Res
     return done
 
 
-def _batches(lines: Iterable[tuple[Line, int]]) -> Iterator[list[Line]]:
-    batch: list[Line] = []
+def _batches(lines: Iterable[tuple[Line | End, int]]) -> Iterator[list[Line | End]]:
+    batch: list[Line | End] = []
     total = 0
     for line, size in lines:
         batch.append(line)
@@ -57,17 +57,20 @@ class _Merge:
     def __init__(self, hashes: Collection[str]) -> None:
         self.counts = Counter[str]()
         self.new_devices: list[str] = []
+        self.left_out: tuple[str, ...] = ()
         self._hashes = hashes
         self._owner: ResultLine  # of the trials that follow
 
-    def add(self, connection: Connection, line: Line) -> None:
+    def add(self, connection: Connection, line: Line | End) -> None:
         if isinstance(line, DeviceLine):
             self._add_device(connection, line.device)
         elif isinstance(line, ResultLine):
             self._owner = line
             self._add_result(connection, line)
-        else:
+        elif isinstance(line, TrialsLine):
             self._add_trials(connection, line)
+        else:
+            self.left_out = line.left_out
 
     def _add_device(self, connection: Connection, device: DeviceInfo) -> None:
         """A known device keeps its description, whose compiler decides what is stale here."""

@@ -118,6 +118,7 @@ class Restored(Record):
     promoted: int = Field(default=0, description="The results that became the best for their problem and device.")
     trials: int = Field(default=0, description="The trials that the database lacked.")
     devices: tuple[str, ...] = Field(default=(), description="The keys of the devices that the database lacked.")
+    left_out: tuple[str, ...] = Field(default=(), description="The ids of results that the export found damaged.")
     unreadable: int = Field(default=0, description="The results whose op no package installed here can read.")
 
 
@@ -150,7 +151,7 @@ def check(file: IO[bytes]) -> None:
         pass
 
 
-def read(file: IO[bytes]) -> Iterator[tuple[Line, int]]:
+def read(file: IO[bytes]) -> Iterator[tuple[Line | End, int]]:
     """Each line, checked, with its size in bytes."""
     texts = _texts(file)
     _check_start(next(texts, b""))
@@ -163,6 +164,7 @@ def read(file: IO[bytes]) -> Iterator[tuple[Line, int]]:
                 raise _refusal(f"has {number} lines, but was written with {line.lines}")
             if next(texts, None):
                 raise _refusal("goes on after its end; restore archives one at a time")
+            yield line, len(text)
             return
         if isinstance(line, DeviceLine):
             device_keys.add(line.device.key)

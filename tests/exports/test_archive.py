@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import tracemalloc
 import zlib
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import EntryPoint
@@ -20,6 +21,7 @@ from hiptune.db.dump import dump
 from hiptune.exports import archive
 from hiptune.model import ops, plugins
 from hiptune.model.errors import HiptuneError
+from hiptune.model.jsontext import check_size
 from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Plan
 from hiptune.model.result_id import result_id
@@ -91,7 +93,7 @@ def test_a_restore_gives_the_same_rows_and_a_second_changes_nothing(origin, targ
     first = json.loads(run(f"restore {tmp_path}/all.gz --db {target.path} --json").stdout)
     devices = [AMD.device.key, NVIDIA.device.key]
     counts = {"results": 4, "added": 4, "repaired": 0, "promoted": 3, "trials": 504, "unreadable": 0}
-    assert first == counts | {"devices": devices}
+    assert first == counts | {"devices": devices, "left_out": []}
     assert contents(target) == contents(origin)
     again = run(f"restore - --db {target.path}", input=run(f"export --db {target.path}").stdout_bytes).stdout
     assert again == "Added 0 of 4 results, and 0 trials. 0 became the best for their problem.\n"
@@ -249,6 +251,32 @@ def test_no_flipped_bit_or_endless_line_gets_through(data, monkeypatch):
     monkeypatch.setattr(archive, "MAX_LINE_BYTES", 1000)
     with pytest.raises(HiptuneError, match="line over the limit"):
         archive.check(io.BytesIO(data))
+
+
+@pytest.mark.parametrize(
+    ("start", "count", "cause"),
+    [
+        ('{"kind": "trials", "job_id": "", "attempt": "", "trials": [', 100_000, "template: this field is required"),
+        ('{"kind": "result", "result": {"launches": [', 100_000, "problem_key: this field is required"),
+        ('{"kind": "trials", "trials": [', 2_000_000, "more than 250000 JSON values"),
+    ],
+)
+def test_a_line_of_countless_items_is_refused_in_little_memory(start, count, cause):
+    line = start + "{}," * count + "{}]" + "}" * start.count("{")
+    bomb = io.BytesIO(gzip.compress(f'{{"kind": "hiptune_archive", "version": 1}}\n{line}\n'.encode()))
+    tracemalloc.start()
+    try:
+        with pytest.raises(HiptuneError, match=cause):
+            archive.check(bomb)
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_commas_in_a_source_are_not_values():
+    check_size(json.dumps({"source": '\\", [{' * 100}).encode(), "line", 3)
+    with pytest.raises(HiptuneError, match="more than 3"):
+        check_size(json.dumps({"source": "\\", "more": 1}).encode(), "line", 3)
 
 
 def test_a_restore_that_the_database_interrupts_says_how_far_it_got_and_resumes(origin, data, target, monkeypatch):
