@@ -1,7 +1,7 @@
 """`Client`, the package's public face."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from hiptune.client.connection import Connection
@@ -11,6 +11,7 @@ from hiptune.model.job import TuneRequest
 from hiptune.model.miss import Fallback
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem
+from hiptune.model.queries import parse_problems
 from hiptune.model.result import Result
 from hiptune.model.task import SamplerName
 
@@ -68,6 +69,12 @@ class Client:
         default. With `tune`, a miss also queues a search, for which this does not wait.
         """
         return self._connection.best(parse_problem(problem), device, fallback, tune)
+
+    def best_many(
+        self, problems: Iterable[Mapping[str, Any] | Problem], *, device: str | None = None
+    ) -> list[Result | None]:
+        """The stored best for each problem, or None for one that has not been tuned, in one request for each 1,000."""
+        return self._connection.best_many(parse_problems(problems), device)
 
     def kernel(
         self,

@@ -1,7 +1,7 @@
 """The service's HTTP routes as typed calls."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from hiptune.model.job import Job, TuneRequest
 from hiptune.model.miss import Fallback, Miss
 from hiptune.model.page import Page, all_items
 from hiptune.model.problem import Problem, brief_fields
-from hiptune.model.queries import NEWEST_FORMAT, JobQuery, Listing, MissQuery, ResultQuery
+from hiptune.model.queries import MAX_LOOKUPS, NEWEST_FORMAT, JobQuery, Listing, MissQuery, ResultQuery
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
@@ -74,6 +74,14 @@ class Connection:
             if error.code in ("not_tuned", "queue_full") and fallback is None:  # a full queue is met only on a miss
                 return None
             raise
+
+    def best_many(self, problems: Sequence[Problem], device: str | None) -> list[Result | None]:
+        found: list[Result | None] = []
+        for start in range(0, len(problems), MAX_LOOKUPS):
+            body = [brief_fields(problem) for problem in problems[start : start + MAX_LOOKUPS]]
+            response = self.send("POST", "/best", params=_given(device=device or None), json=body)
+            found += read_answer(response, list[Result | None])
+        return found
 
     def misses(self, device: str | None, limit: int) -> list[Miss]:
         return self._list("/misses", MissQuery(device=device, limit=limit), list[Miss])

@@ -1,12 +1,15 @@
-"""What a listing is asked for. The routes take these as query parameters."""
+"""What a listing or a look-up of many problems is asked for."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from hiptune.model.dtype import BASIC_TYPES, DType
+from hiptune.model.errors import HiptuneError
 from hiptune.model.job import JobState
 from hiptune.model.miss import MAX_LISTED
+from hiptune.model.ops import parse_problem
 from hiptune.model.problem import AnyCase, Problem
 from hiptune.model.record import Input
 from hiptune.model.result import Result
@@ -26,6 +29,17 @@ def result_format(result: Result) -> int:
     scalars = {arg.dtype for launch in result.launches for arg in launch.args if arg.kind == "scalar"}
     later_types = scalars - {"int64"} or any(operand.dtype not in BASIC_TYPES for operand in result.operands)
     return max(result.format, problem_format(result.problem), 2 if later_types else 1)
+
+
+def parse_problems(requests: Iterable[Any]) -> list[Problem]:
+    """An error's field starts with the bad problem's place in the list, as in `3.m`."""
+    problems = []
+    for index, request in enumerate(requests):
+        try:
+            problems.append(parse_problem(request))
+        except HiptuneError as error:
+            raise HiptuneError(f"Problem {index}: {error.detail}", error.code, f"{index}.{error.field}") from None
+    return problems
 
 
 class Listing(Input):

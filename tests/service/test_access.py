@@ -14,11 +14,20 @@ from tests.service.running import GEMM
 BEST = "/best?op=gemm&shape=8x8x8"
 PUBLIC = ["GET /", "GET /docs", "GET /openapi.json", "GET /healthz", "GET /dashboard/api.js"]
 NEEDS = {
-    "read": [f"GET {BEST}", f"GET {BEST}&tune=False", "GET /metrics", "GET /export", "GET /new", "GET /healthz/x"],
+    "read": [f"GET {BEST}", f"GET {BEST}&tune=False", "POST /best"]
+    + [f"GET /{path}" for path in ("metrics", "export", "new", "healthz/x")],
     "tune": ["POST /tune", "POST /imports?layout=x", "DELETE /jobs/x"]
     + [f"GET {BEST}&{it}" for it in ("tune=true", "tune=1", "tune=YES", "%74une=%6Fn", "tune=0&tune=1")]
     + ["GET /best%0A?op=gemm&shape=8x8x8&tune=t"],
-    "worker": ["POST /restore", "POST /workers/claim", "POST /%77orkers/report", "POST /new", "PUT /healthz"],
+    "worker": [
+        "POST /restore",
+        "POST /workers/claim",
+        "POST /%77orkers/report",
+        "POST /new",
+        "PUT /healthz",
+        "DELETE /results/x",
+        "POST /prune?dry_run=1",
+    ],
 }
 CHANGES = NEEDS["tune"] + NEEDS["worker"]
 

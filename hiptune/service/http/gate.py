@@ -47,6 +47,8 @@ def needed_for(method: str, path: str, query: bytes = b"") -> Right | None:
         if path in _PUBLIC or path.startswith("/dashboard/"):
             return None
         return "tune" if _asks_to_tune(query) else "read"  # on any path, since the router takes `/best%0A` for `/best`
+    if (method, path) == ("POST", "/best"):
+        return "read"
     tunes = path in ("/tune", "/imports") if method == "POST" else method == "DELETE" and path.startswith("/jobs/")
     return "tune" if tunes else "worker"
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from hiptune.model.job import TuneSettings
 from hiptune.model.ops import PROBLEM_TYPES
 from hiptune.model.problem import PACKED
+from hiptune.model.queries import MAX_LOOKUPS
 from hiptune.service.http.errors import Error, documented
 from hiptune.service.http.gate import needed_for
 
@@ -17,7 +18,7 @@ _SHAPE = (
     "Stands for the extents: `MxNxK` or `BxMxNxK` for gemm, `NxCxHxW,KxCxRxS` for conv, "
     "`NxCxHxW,RxS` for im2col, `BxK` for transform."
 )
-_DEVICE = "A device key, backend or architecture. Optional while the service knows just one device."
+DEVICE = "A device key, backend or architecture. Optional while the service knows just one device."
 _TOKEN = "A read, tune or worker token, if the service was started with any. Each kind may read."
 _FORBIDDEN = "The token is of another kind, or another site's page asked."
 _EXAMPLES: dict[str, Schema] = {
@@ -39,6 +40,15 @@ TUNE_BODY = {
         }
     },
 }
+PROBLEMS_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {
+            "schema": {"type": "array", "items": {"$ref": f"{_SCHEMAS}AskedProblem"}, "maxItems": MAX_LOOKUPS},
+            "example": [_EXAMPLES["A matrix product"], _EXAMPLES["A linear layer"]],
+        }
+    },
+}
 
 
 def problem_parameters(required: bool) -> list[Schema]:
@@ -52,7 +62,7 @@ def problem_parameters(required: bool) -> list[Schema]:
     parameters: list[Schema] = [
         {"name": "op", "required": required, "schema": text | {"enum": list(PROBLEM_TYPES)}},
         {"name": "shape", "description": _SHAPE},
-        {"name": "device", "description": _DEVICE},
+        {"name": "device", "description": DEVICE},
         *({"name": name, "description": f"For {', '.join(users)}."} for name, users in ops.items()),
     ]
     if required:
@@ -69,22 +79,21 @@ def parameters_of(kind: type[BaseModel]) -> list[Schema]:
 
 
 def add_problem_schemas(schemas: dict[str, Schema]) -> None:
-    """Describe each op twice: as answers echo it, and as `/tune` takes it."""
+    """Describe each op as answers echo it, as `POST /best` takes it, and as `/tune` does."""
     settings = _properties(TuneSettings, schemas)
-    settings["device"]["description"] = _DEVICE
+    settings["device"]["description"] = DEVICE
     for kind in PROBLEM_TYPES.values():
         echoed = _properties(kind, schemas)
         always = [name for name, field in kind.model_fields.items() if not field.exclude_if]
         schemas[kind.__name__] = {"type": "object", "properties": echoed, "required": always}
         asked = {name: _or_one_number(field) for name, field in echoed.items()}
-        schemas[f"Tune{kind.__name__}"] = {
-            "type": "object",
-            "description": kind.__doc__,
-            "properties": asked | {"shape": {"type": "string", "description": _SHAPE}} | settings,
-            "required": ["op"],
-            "additionalProperties": False,
-        }
-    schemas["Problem"] = {"oneOf": [{"$ref": _SCHEMAS + kind.__name__} for kind in PROBLEM_TYPES.values()]}
+        asked["shape"] = {"type": "string", "description": _SHAPE}
+        strict = {"type": "object", "description": kind.__doc__, "required": ["op"], "additionalProperties": False}
+        schemas[f"Asked{kind.__name__}"] = strict | {"properties": asked}
+        schemas[f"Tune{kind.__name__}"] = strict | {"properties": asked | settings}
+    for form in ("", "Asked"):
+        ops = [{"$ref": f"{_SCHEMAS}{form}{kind.__name__}"} for kind in PROBLEM_TYPES.values()]
+        schemas[f"{form}Problem"] = {"oneOf": ops}
 
 
 def add_access(schema: Schema) -> None:

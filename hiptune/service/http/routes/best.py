@@ -5,22 +5,27 @@ import json
 import logging
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, ValidationError
 
-from hiptune.model.errors import HiptuneError, from_validation
+from hiptune.model.errors import HiptuneError, from_validation, invalid
+from hiptune.model.jsontext import check_size, read_list
 from hiptune.model.miss import Fallback
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import AnyCase, Problem
+from hiptune.model.queries import MAX_LOOKUPS, parse_problems
 from hiptune.model.record import Input
 from hiptune.model.result import Result
 from hiptune.service.core import Service
 from hiptune.service.http import openapi
-from hiptune.service.http.errors import documented
-from hiptune.service.http.reading import query_fields
+from hiptune.service.http.errors import BODY_ERRORS, documented
+from hiptune.service.http.reading import query_fields, whole_body
 
 PLANNING_THREADS = 4  # a burst of new shapes must leave threads and cores to everything else
+LIST_THREADS = 2  # a long list holds the GIL for most of a second
+MAX_LIST_BYTES = 4096 * MAX_LOOKUPS  # several times a problem with every field, indented
+MAX_LIST_VALUES = 250 * MAX_LOOKUPS
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +37,13 @@ class OnMiss(Input):
     tune: bool = Field(False, description="Queue a search for a miss.")
 
 
+class OnDevice(Input):
+    device: str | None = Field(None, description=openapi.DEVICE)
+
+
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["tuning"])
-    planning = asyncio.Semaphore(PLANNING_THREADS)
+    planning, listing = asyncio.Semaphore(PLANNING_THREADS), asyncio.Semaphore(LIST_THREADS)
 
     @routes.get(
         "/best",
@@ -56,7 +65,22 @@ def router(service: Service) -> APIRouter:
         async with planning:
             return await run_in_threadpool(_answer_miss, service, problem, fields.get("device"), on_miss)
 
+    @routes.post("/best", responses=BODY_ERRORS, openapi_extra={"requestBody": openapi.PROBLEMS_BODY})
+    async def best_of_each(request: Request, query: Annotated[OnDevice, Query()]) -> list[Result | None]:
+        """The stored best for each problem of a list, in the same order, with null for a miss."""
+        body = await whole_body(request, MAX_LIST_BYTES)
+        async with listing:
+            return await run_in_threadpool(_best_of_each, service, body, query.device)
+
     return routes
+
+
+def _best_of_each(service: Service, body: bytes, device: str | None) -> list[Result | None]:
+    check_size(body, "body", MAX_LIST_VALUES)
+    items = read_list(body, "body")
+    if len(items) > MAX_LOOKUPS:
+        raise invalid("body", f"has {len(items)} problems, over the limit of {MAX_LOOKUPS}")
+    return [service.best(problem, device) for problem in parse_problems(items)]
 
 
 def _answer_miss(service: Service, problem: Problem, device: str | None, on_miss: OnMiss) -> Result:
