@@ -2,13 +2,17 @@
 
 import ctypes
 import struct
+from collections import defaultdict
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from itertools import pairwise
 
 import msgpack
 
 from hiptune.devices import comgr
 
 NOTE_SECTION, METADATA_NOTE = 7, 32
+MATRIX = ("v_mfma", "v_wmma")
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,57 @@ def metadata(binary):
 
 def disassemble(binary):
     """The instructions of all its kernels, one to an item."""
-    text, lines = _sections(binary)[".text"][1], []
+    return list(_instructions(binary).values())
+
+
+def main_loop(binary):
+    """The loop with the most matrix instructions, in an order in which it can run. Every branch of it is included."""
+    lines = _instructions(binary)
+    after = _successors(lines)
+    before = defaultdict(list)
+    for address, targets in after.items():
+        for target in targets:
+            before[target].append(address)
+    returns = {target for address, targets in after.items() for target in targets if target <= address}
+    loops = (_reached([address], after) & _reached([address], before) for address in returns)
+    loop = max(loops, key=lambda loop: sum(lines[address].startswith(MATRIX) for address in loop))
+    (entry,) = (address for address in loop if not loop.issuperset(before[address]))
+    order = TopologicalSorter({address: before[address] for address in loop - {entry}})
+    return [lines[address] for address in order.static_order()]
+
+
+def barriers_with_stores_pending(binary):
+    """The barriers that a wave of gfx9 can reach before its stores to LDS are known to be done."""
+    lines = _instructions(binary)
+    after = {at: [] if "lgkmcnt(0)" in lines[at] else targets for at, targets in _successors(lines).items()}
+    stores = [address for address, line in lines.items() if line.startswith("ds_write")]
+    return [address for address in _reached(stores, after) if lines[address].startswith("s_barrier")]
+
+
+def _successors(lines):
+    """The addresses that can follow each. A branch's operand counts words from the next instruction, in 16 bits."""
+    after = {address: [] for address in lines}
+    for address, following in pairwise(lines):
+        name, *operands = lines[address].split()
+        if name.startswith(("s_branch", "s_cbranch")):
+            after[address].append(following + 4 * ctypes.c_int16(int(operands[0])).value)
+        if name not in ("s_branch", "s_endpgm"):
+            after[address].append(following)
+    return after
+
+
+def _reached(starts, edges):
+    seen, waiting = set(), list(starts)
+    while waiting:
+        fresh = set(edges[waiting.pop()]) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
+def _instructions(binary):
+    """By address."""
+    text, lines = _sections(binary)[".text"][1], {}
     word, pointer = ctypes.c_uint64, ctypes.c_void_p
 
     @ctypes.CFUNCTYPE(word, word, pointer, word, pointer)
@@ -64,7 +118,10 @@ def disassemble(binary):
         ctypes.memmove(to, chunk, len(chunk))
         return len(chunk)
 
-    emit = ctypes.CFUNCTYPE(None, ctypes.c_char_p, pointer)(lambda line, _: lines.append(line.decode().strip()))
+    @ctypes.CFUNCTYPE(None, ctypes.c_char_p, pointer)
+    def emit(line, _):
+        lines[offset] = line.decode().strip()
+
     annotate = ctypes.CFUNCTYPE(None, word, pointer)(lambda *_: None)
     library, handle, size, offset = comgr.library(), word(), word(), 0
     target = metadata(binary)["amdhsa.target"].encode()

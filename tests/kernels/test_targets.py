@@ -90,7 +90,7 @@ def test_the_hopper_template_compiles(case):
 
 
 @pytest.mark.parametrize("case", ["gemm", "forward"])
-@pytest.mark.parametrize("arch", AMD)
+@pytest.mark.parametrize("arch", AMD[2:])  # amd/test_cdna.py asks more of the others
 def test_the_half_precision_default_multiplies_matrices_from_wide_loads(arch, case):
     listing = "\n".join(code_object.disassemble(compile_default(arch, None, MATRIX_CASES[case][1])))
     assert MATRIX_INSTRUCTIONS[arch] in listing
@@ -100,19 +100,22 @@ def test_the_half_precision_default_multiplies_matrices_from_wide_loads(arch, ca
 
 @pytest.mark.hiprtc
 @pytest.mark.parametrize(
-    ("arch", "dtype", "instruction"),
+    ("arch", "dtype", "size", "instruction"),
     [
-        ("gfx90a", "fp32", "v_mfma_f32_16x16x4f32"),
-        ("gfx90a", "tf32", "v_mfma_f32_16x16x4f32"),
-        ("gfx90a", "fp64", "v_mfma_f64_16x16x4f64"),
-        ("gfx942", "fp32", "v_mfma_f32_16x16x4_f32"),
-        ("gfx942", "tf32", "v_mfma_f32_16x16x8_xf32"),
-        ("gfx942", "fp64", "v_mfma_f64_16x16x4_f64"),
+        ("gfx90a", "tf32", 32, "v_mfma_f32_32x32x2f32"),
+        ("gfx90a", "fp64", 16, "v_mfma_f64_16x16x4f64"),
+        ("gfx942", "fp32", 16, "v_mfma_f32_16x16x4_f32"),
+        ("gfx942", "tf32", 16, "v_mfma_f32_16x16x8_xf32"),
+        ("gfx942", "tf32", 32, "v_mfma_f32_32x32x4_xf32"),
+        ("gfx942", "fp64", 16, "v_mfma_f64_16x16x4_f64"),
     ],
 )
-def test_cdna_has_matrix_instructions_for_the_wide_types(arch, dtype, instruction):
-    binary = compile_default(arch, "warp_mma", {"op": "gemm", "shape": "1024x1024x512", "dtype": dtype})
-    assert {line.split()[0] for line in code_object.disassemble(binary) if "mfma" in line} == {instruction}
+def test_cdna_has_matrix_instructions_for_the_wide_types(arch, dtype, size, instruction):
+    device, problem = describe(arch), parse_problem({"op": "gemm", "shape": "256x256x128", "dtype": dtype})
+    ((template, space),) = registry.spaces(problem, device, ["warp_mma"]).items()
+    config = next(config for config in map(space.config, range(len(space))) if config["mfma_size"] == size)
+    listing = code_object.disassemble(compiled(device, template.program(problem, device, config).source))
+    assert {line.split()[0] for line in listing if "mfma" in line} == {instruction}
 
 
 @pytest.mark.nvrtc
@@ -126,11 +129,12 @@ def test_the_most_crowded_fp64_configs_leave_the_matrix_instruction_its_register
 
 
 def compile_default(arch, template, fields):
-    """On AMD, also checks that no kernel uses scratch memory."""
+    """On AMD, also checks that no kernel uses scratch memory, and on CDNA that none passes a barrier too early."""
     device = describe(arch)
     program = registry.default_candidate(parse_problem(fields), device, template and [template]).program
     assert violation(program.plan, device) is None
     binary = compiled(device, program.source)
+    assert not arch.startswith("gfx9") or not code_object.barriers_with_stores_pending(binary)
     for launch in program.plan.launches:
         if device.backend == "hip":
             kernel = code_object.kernels(binary)[launch.kernel]

@@ -20,9 +20,12 @@ struct Boxes;
 
 // Defined in arch/.
 template <class In> struct Mma;
-template <class In, int K> struct Mfma;
+template <class In, int SIDE, int K> struct Mfma;
 template <class In> struct Wmma11;
 template <class In> struct Wmma12;
+
+// Explained in loops/mma_schedules.hip.
+enum class Schedule { READ_AHEAD, PHASES, INTERLEAVED };
 
 // Defined in passes/repack.hip and loops/wgmma_loop.hip.
 template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS> struct Repack;

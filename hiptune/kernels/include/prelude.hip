@@ -11,10 +11,13 @@
 #define DEVICE __device__ __forceinline__
 #define CONSTANT __host__ __device__ constexpr
 
-// RESIDENT blocks should fit on a compute unit together, which caps a thread's registers. AMD reads a second
-// bound as waves per SIMD instead, and does well without one.
+// RESIDENT blocks should fit on a compute unit together, which caps a thread's registers. AMD reads a second bound as
+// waves per SIMD instead. On CDNA, two leave a thread 256 registers, and only then does the compiler keep a matrix
+// instruction's sums in ordinary registers, with no copies to and from the accumulation registers.
 #if HIPTUNE_NVIDIA
 #define KERNEL(THREADS, RESIDENT) extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+#elif defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#define KERNEL(THREADS, RESIDENT) extern "C" __global__ void __launch_bounds__(THREADS, 2)
 #else
 #define KERNEL(THREADS, RESIDENT) extern "C" __global__ void __launch_bounds__(THREADS)
 #endif
@@ -77,6 +80,22 @@ template <class Accumulators> DEVICE void pin_accumulators(Accumulators& sums) {
     Acc* const flat = reinterpret_cast<Acc*>(&sums);
 #pragma unroll
     for (int i = 0; i < sizeof sums / sizeof(Acc); ++i) asm volatile("" : "+v"(flat[i]));
+#endif
+}
+
+// AMD's compiler starts no work on the result before this point, such as taking apart what is still being loaded.
+template <class Value> DEVICE Value from_here(Value value) {
+#if HIPTUNE_AMD
+    asm volatile("" : "+v"(value));
+#endif
+    return value;
+}
+
+// __syncthreads() should imply this, but AMD's compiler leaves it out where the stores are from a loop's previous pass
+// and none are pending as the loop is entered.
+DEVICE void wait_for_shared_stores() {
+#if HIPTUNE_AMD
+    asm volatile("s_waitcnt lgkmcnt(0)" ::: "memory");
 #endif
 }
 

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hiptune.kernels.planning.architecture import lanes_per_clock
 from hiptune.kernels.planning.geometry import VECTOR_BYTES
 from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.peaks import matrix_speedups
 
-M = 16  # rows of every instruction
+M = 16  # rows of every instruction but the large MFMA
 _MMA_SHARE = 0.625  # of the matrix units' peak, which mma.sync reaches on types narrower than fp64
+_LARGE_MFMA_SHARE = 0.95  # a guess: both sizes have one peak, but AMD's tuning guide finds the small one faster
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,9 @@ class Instruction:
     n: int
     k: int
     run: int  # values of k that a lane holds
-    speedup: float  # what a kernel can reach, over fp32 multiply-adds
+    speedup: float  # what a kernel can reach, over a multiply-add in each plain instruction
     element_bytes: int
+    m: int = M
 
     @property
     def nvidia(self) -> bool:
@@ -46,12 +49,13 @@ class Instruction:
 
     @property
     def a_registers(self) -> int:
-        return self.b_registers * M // self.n
+        return self.b_registers * self.m // self.n
 
     def table_bytes(self, fragments: Any, transposed: bool = False) -> Any:
         """Of a `FragmentTable`."""
         columns, padding = fragments * self.n, 8 if self.nvidia and not transposed else 4
-        return (columns * (M + padding) if transposed else M * (columns + padding)) * max(self.element_bytes, 4)
+        cells = columns * (self.m + padding) if transposed else self.m * (columns + padding)
+        return cells * max(self.element_bytes, 4)
 
 
 def instruction(device: DeviceInfo, dtype: DType) -> Instruction | None:
@@ -62,12 +66,26 @@ def instruction(device: DeviceInfo, dtype: DType) -> Instruction | None:
     if family == "mma":
         speedup = max(1, _MMA_SHARE * speedups[dtype])
         return Instruction(instance("Mma", held), 8, 32 // size, 8 // size, speedup, size)
-    if family in ("mfma", "mfma_tf32"):
-        k = 16 if size == 2 else 8 if dtype is DType.TF32 and family == "mfma_tf32" else 4
-        return Instruction(instance("Mfma", held, k), 16, k, k // 4, speedups[dtype], size)
-    return Instruction(
-        instance(family.capitalize(), held), 16, 16, 16 if family == "wmma11" else 8, speedups[dtype], size
-    )
+    if has_mfma(device):
+        return mfma(device, dtype, M)
+    run = 16 if family == "wmma11" else 8
+    return Instruction(instance(family.capitalize(), held), 16, 16, run, speedups[dtype], size)
+
+
+def has_mfma(device: DeviceInfo) -> bool:
+    return device.matrix in ("mfma", "mfma_tf32")
+
+
+def mfma(device: DeviceInfo, dtype: DType, size: int) -> Instruction:
+    """The one with `size` rows and columns."""
+    if dtype.size == 2:
+        run = 8 if device.arch == "gfx950" else 4
+    else:
+        run = 2 if dtype is DType.TF32 and device.matrix == "mfma_tf32" else 1
+    k = run * device.warp_size // size
+    speedup = matrix_speedups(device.arch, device.matrix)[dtype] * device.fma_per_clock / lanes_per_clock(device)
+    speedup *= 1 if size == M else _LARGE_MFMA_SHARE
+    return Instruction(instance("Mfma", element(dtype), size, k), size, k, run, speedup, dtype.size, size)
 
 
 def required(device: DeviceInfo, dtype: DType) -> Instruction:

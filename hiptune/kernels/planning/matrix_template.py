@@ -1,12 +1,14 @@
 """A template that runs GEMM and every convolution pass on one of the matrix loops."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from hiptune.kernels.planning.builder import INCLUDES, Builder
-from hiptune.kernels.planning.conv_views import leaves_gaps
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, leaves_gaps
 from hiptune.kernels.planning.packing import Packing, products_of
+from hiptune.kernels.planning.product import Product
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -24,27 +26,39 @@ PACK = {"pack": "1: first copy awkward operands to the workspace, aligned and wi
 class MatrixTemplate(Template[Gemm | Conv]):
     loop: ClassVar["type[MmaLoop | WgmmaLoop]"]
     ops = ("gemm", "conv")
+    extensions = CONV_EXTENSIONS
     starts_early = True
     optional_includes = INCLUDES
 
     def method(self, config: Config) -> Method:
         return "matrix"
 
+    def variants(self, problem: Gemm | Conv, device: DeviceInfo) -> list[Config]:
+        """The values of any parameters that choose between planners."""
+        return [{}]
+
+    def planner(
+        self, variant: Config, problem: Gemm | Conv, device: DeviceInfo, products: Sequence[Product], reserved: int = 0
+    ) -> "MmaLoop | WgmmaLoop":
+        return self.loop(problem, device, products, reserved)
+
     def space(self, problem: Gemm | Conv, device: DeviceInfo) -> Space:
-        loops = [(self.loop(problem, device, products_of(problem)), 0.0)]
+        sources = [(products_of(problem), 0, 0.0)]
         if packing := self._packing(problem):
-            loops.append(
-                (self.loop(problem, device, packing.products, packing.workspace_bytes), packing.estimate_us(device))
-            )
+            sources.append((packing.products, packing.workspace_bytes, packing.estimate_us(device)))
         tables, estimates = [], []
-        for pack, (loop, packing_us) in enumerate(loops):
-            if len(table := loop.table()):
-                tables.append(table.vary(pack=[pack]))
-                estimates.append(loop.estimate_us(table) + packing_us)
+        for variant in self.variants(problem, device):
+            for pack, (products, reserved, packing_us) in enumerate(sources):
+                loop = self.planner(variant, problem, device, products, reserved)
+                if len(table := loop.table()):
+                    tables.append(table.vary(pack=[pack], **{name: [value] for name, value in variant.items()}))
+                    estimates.append(loop.estimate_us(table) + packing_us)
         if not tables:
             return Space.empty(self.parameters)
         table = Table.joined(tables)
-        return table.ranked(self.parameters, np.concatenate(estimates), loops[0][0].traits(table))
+        names = [name for name in self.parameters if hasattr(table, name)]  # some are for one kind of device
+        traits = self.loop(problem, device, products_of(problem)).traits(table)
+        return table.ranked(names, np.concatenate(estimates), traits)
 
     def build(self, problem: Gemm | Conv, device: DeviceInfo, config: Config) -> Build:
         builder, packing = Builder(problem, device), self._packing(problem) if config["pack"] else None
@@ -53,7 +67,7 @@ class MatrixTemplate(Template[Gemm | Conv]):
         if isinstance(problem, Conv) and leaves_gaps(problem):
             builder.clear()
         products = packing.products if packing else products_of(problem)
-        self.loop(problem, device, products).add_launches(builder, self.name, config)
+        self.planner(config, problem, device, products).add_launches(builder, self.name, config)
         return builder.finish()
 
     def _packing(self, problem: Gemm | Conv) -> Packing:

@@ -1,17 +1,19 @@
 """The configs, cost and launches of `include/loops/mma_loop.hip`, for any list of products."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hiptune.kernels.planning import cost, instructions
+from hiptune.kernels.planning.architecture import chiplets
 from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div
-from hiptune.kernels.planning.instructions import Instruction, M
+from hiptune.kernels.planning.instructions import Instruction
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, splits
+from hiptune.kernels.source import Expression
 from hiptune.kernels.space import Column, Table
 from hiptune.kernels.template import MATRIX_TERMS
 from hiptune.model.plan import Config
@@ -33,6 +35,8 @@ _SHORTLIST = 600
 class MmaLoop(Tiling):
     channel_bytes = VECTOR_BYTES
     longest_sum = MATRIX_TERMS
+    warp_rows: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)  # of instructions
+    register_margin: ClassVar[int | None] = None  # the architecture's usual one
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
@@ -47,18 +51,17 @@ class MmaLoop(Tiling):
         first, instruction, size = self.products[0], self._instruction, self._dtype.size
         table = Table().vary(warps_m=(1, 2, 4, 8), warps_n=(1, 2, 4, 8))
         table = table.keep((self._threads(table) >= 64) & (self._threads(table) <= 512))
-        table = table.vary(rows=(1, 2, 3, 4), columns=(1, 2, 3, 4, 5, 6, 8))
+        table = table.vary(rows=self.warp_rows, columns=(1, 2, 3, 4, 5, 6, 8))
         table = table.derive(
-            tile_m=table.warps_m * table.rows * M, tile_n=table.warps_n * table.columns * instruction.n
+            tile_m=table.warps_m * table.rows * instruction.m, tile_n=table.warps_n * table.columns * instruction.n
         )
         table = table.keep(np.maximum(table.tile_m, table.tile_n) <= 256)
         table = table.keep(self._padding(table) <= 1.6 * self._padding(table).min())
         depths = [line // size for line in (64, 128, 256) if line == 64 or line // size < 2 * first.k]
         table = self._vary_splits(table.vary(tile_k=depths), (0, 1, 2, 4))
         table = table.distinct(set(PARAMETERS) - {"stages", "resident"})
-        copies = any(self._copies_directly(view) for view in first.sides)
-        table = table.vary(stages=(2, 3, 4, 6) if copies else [2])
-        table = table.keep((table.stages <= np.maximum(self._tiles_per_split(table), 2)) & self._fits(table))
+        table = self._vary_stages(table)
+        table = table.keep(self._fits(table))
         sizes = (self._blocks(table), self._threads(table), self._registers(table), self._shared_bytes(table))
         table = table.derive(resident=cost.resident_blocks(self.device, *sizes))
         return table.cheapest(self.estimate_us(table), _SHORTLIST, table.split_k > 1)
@@ -66,12 +69,29 @@ class MmaLoop(Tiling):
     def traits(self, table: Table) -> list[Column]:
         return [table.tile_m // table.warps_m, table.tile_n // table.warps_n, self._threads(table)]
 
+    def _vary_stages(self, table: Table) -> Table:
+        copies = any(self._copies_directly(view) for view in self.products[0].sides)
+        table = table.vary(stages=(2, 3, 4, 6) if copies else [2])
+        return table.keep(table.stages <= np.maximum(self._tiles_per_split(table), 2))
+
+    @property
+    def _async_copy(self) -> bool:
+        """NVIDIA's copies came with its mma.sync."""
+        return self.device.matrix == "mma"
+
+    @property
+    def _schedule(self) -> str:
+        return "READ_AHEAD" if self._async_copy else "PHASES"
+
     def _threads(self, table: Table) -> Any:
         return table.warps_m * table.warps_n * self.device.warp_size
 
     def _fragments(self, table: Table) -> tuple[Any, Any]:
         """A warp's instructions along each side."""
-        return table.tile_m // table.warps_m // M, table.tile_n // table.warps_n // self._instruction.n
+        return (
+            table.tile_m // table.warps_m // self._instruction.m,
+            table.tile_n // table.warps_n // self._instruction.n,
+        )
 
     def _operands(self, table: Table, product: Product) -> list[tuple[View, Any, Any]]:
         """Each view, with its tile's rows and a thread's loads."""
@@ -79,21 +99,21 @@ class MmaLoop(Tiling):
         return [(v, rows, ceil_div(rows * table.tile_k // v.vector, self._threads(table))) for v, rows in sides]
 
     def _copies_directly(self, view: View) -> bool:
-        return self._instruction.nvidia and view.vector * view.element_bytes >= 4
+        return self._async_copy and view.vector * view.element_bytes >= 4
 
     def _fits(self, table: Table) -> Column:
         loads = [loads for product in self.products for _, _, loads in self._operands(table, product)]
         return np.asarray(
             (self._shared_bytes(table) <= self.device.shared_bytes_per_block)
-            & cost.registers_fit(self.device, self._threads(table), self._registers(table))
+            & cost.registers_fit(self.device, self._threads(table), self._registers(table), self.register_margin)
             & (np.max(loads, axis=0) <= _MAX_LOADS)
             & self._workspace_fits(table)
         )
 
     def _written(self, table: Table) -> Any:
-        """Fragments that leave a warp together: all of a row, if that is at most 64 columns."""
-        columns = self._fragments(table)[1]
-        return np.where(columns * self._instruction.n <= 64, columns, np.gcd(columns, 4))
+        """Fragments that leave a warp together: all of a row, if that is at most 1024 sums."""
+        columns, most = self._fragments(table)[1], 1024 // (self._instruction.m * self._instruction.n)
+        return np.where(columns <= most, columns, np.gcd(columns, min(most, 4)))
 
     def _shared_bytes(self, table: Table) -> Any:
         def lines(view: View, rows: Any) -> Any:
@@ -106,8 +126,8 @@ class MmaLoop(Tiling):
 
     def _registers(self, table: Table) -> Any:
         instruction, (rows, columns) = self._instruction, self._fragments(table)
-        sums = rows * columns * M * instruction.n // self.device.warp_size * self._sum_bytes // 4
-        sets = 2 if instruction.nvidia else instruction.wide_run // instruction.run
+        sums = rows * columns * instruction.m * instruction.n // self.device.warp_size * self._sum_bytes // 4
+        sets = 2 if self._async_copy else instruction.wide_run // instruction.run
         registers = sums + sets * (rows * instruction.a_registers + columns * instruction.b_registers) + 26
         for view, _, loads in self._operands(table, self.products[0]):
             # A vector that must be turned is taken apart, and each element may then have a register of its own.
@@ -129,14 +149,13 @@ class MmaLoop(Tiling):
         data_cycles, cache_bytes = fragment_words * device.warp_size / 32, 0
         for view, side, loads in self._operands(table, first):
             decoding = 0 if splits(view.columns, 8) else (2 if view.along_columns else 4) * len(view.columns)
-            issued = issued + loads * (4 + 3 * any(view.bounds) + decoding)
+            issued = issued + loads * (4 + 3 * any(view.bounds) + decoding + self._transposing(view, side, loads))
             data_cycles = data_cycles + loads * max(1.0, view.vector * size / 4) * (1 + min(view.waste, 8))
             cache_bytes = cache_bytes + blocks * tiles * side * table.tile_k * size
         busy = cost.overlapped(arithmetic, issued)
         sums = table.tile_m * table.tile_n / threads
         ending = sums * (1 + 10 / np.where(table.split_k > 1, 4, min(first.c.vector, 4))) + 150
-        ahead = table.stages - 1 if all(map(self._copies_directly, first.sides)) else 1
-        stall = np.maximum(60, cost.MEMORY_LATENCY_CYCLES / ahead - busy)
+        stall = self._stall_cycles(table, busy)
         compute = cost.compute_us(
             device, blocks, threads, table.resident,
             tiles * busy + ending, tiles * data_cycles + 3 * sums, tiles * stall + 2 * cost.MEMORY_LATENCY_CYCLES,
@@ -144,9 +163,24 @@ class MmaLoop(Tiling):
         memory = cost.memory_us(device, self.problem.traffic_bytes, cache_bytes)
         return np.asarray(cost.LAUNCH_US + cost.overlapped(compute, memory) + self._reduction_us(table))
 
+    def _transposing(self, view: View, side: Any, loads: Any) -> Any:
+        """Further instructions for each of a thread's loads."""
+        return 0
+
+    def _stall_cycles(self, table: Table, busy: Any) -> Any:
+        """Of a block, for each tile of depth, in which a thread issues `busy` instructions."""
+        ahead = table.stages - 1 if all(map(self._copies_directly, self.products[0].sides)) else 1
+        return np.maximum(60, cost.MEMORY_LATENCY_CYCLES / ahead - busy)
+
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         table = Table.of(config)
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}
-        builder.constants |= {"Instruction": self._instruction.alias, "STORE_FRAGMENTS": int(self._written(table)[0])}
+        builder.constants |= {
+            "Instruction": self._instruction.alias,
+            "SCHEDULE": Expression(f"Schedule::{self._schedule}"),
+            "ASYNC_COPY": self._async_copy,
+            "STORE_FRAGMENTS": int(self._written(table)[0]),
+            "CHIPLETS": chiplets(self.device),
+        }
         block = (int(self._threads(table)[0]), 1, 1)
         self._launch_tiles(builder, kernel, config, block, int(self._shared_bytes(table)[0]))

@@ -167,7 +167,7 @@ DEVICE void multiply(int step, const Element* const (&corners)[ROWS][I::A_ROWS],
         for (int j = first; j < first + SHARING; ++j) {
             const I::B filter = load_words<I, I::WORDS>(weights + (j * STEPS + step) * HOLDERS * I::RUN);
 #pragma unroll
-            for (int i = 0; i < ROWS; ++i) I::multiply(pixels[i], filter, sums[i][j], lane);
+            for (int i = 0; i < ROWS; ++i) I::multiply(pixels[i], filter, sums[i][j]);
         }
         schedule_barrier();
     }

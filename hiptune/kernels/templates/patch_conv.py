@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hiptune.kernels.planning import cost, instructions
+from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, divisors, launch, output_args, round_up
 from hiptune.kernels.planning.instructions import Instruction, M
 from hiptune.kernels.planning.sliding import Sliding, slides
@@ -27,6 +28,7 @@ class PatchConv(Template[Conv]):
     name = "patch_conv"
     summary = "Matrix instructions on a patch of the image in shared memory; for first layers and narrow groups"
     ops = ("conv",)
+    extensions = CONV_EXTENSIONS
     starts_early = True
     parameters = {
         "warps": "warps in a block",

@@ -77,7 +77,7 @@ template <class P> struct Skinny {
                 for (int i = 0; i < ROWS; ++i)
 #pragma unroll
                     for (int j = 0; j < COLUMNS; ++j)
-                        I::multiply(weights.fragment(slot, i, n), tokens.fragment(slot, j, n), sums[i][j], lane);
+                        I::multiply(weights.fragment(slot, i, n), tokens.fragment(slot, j, n), sums[i][j]);
         };
 #pragma unroll 1
         for (Unsigned index = first; index < end; ++index) {

@@ -115,7 +115,7 @@ template <class I> struct MatrixEngine {
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d)
 #pragma unroll
-            for (int w = 0; w < WIDTH; ++w) I::multiply(values[d], matrix[d][w], sums[w], lane);
+            for (int w = 0; w < WIDTH; ++w) I::multiply(values[d], matrix[d][w], sums[w]);
 #pragma unroll
         for (int e = 0; e < I::D_SLOTS; ++e) {
             const Cell cell = I::d_cell(lane, e);

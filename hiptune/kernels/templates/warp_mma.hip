@@ -1,4 +1,5 @@
 // GEMM and every convolution pass on warp-level matrix instructions.
+// Constants: PRODUCTS, RESIDENT, CHIPLETS.
 
 #include "loops/mma_loop.hip"
 
@@ -6,6 +7,6 @@ KERNEL(THREADS, RESIDENT)
 warp_mma(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
          ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    BlockPerTile<MmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
-                               LinearEpilogue{{bias, addend, out}, partials});
+    BlockPerTile<MmaLoop, CHIPLETS>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+                                         LinearEpilogue{{bias, addend, out}, partials});
 }

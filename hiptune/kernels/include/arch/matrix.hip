@@ -1,7 +1,7 @@
 // Warp-level matrix instructions behind one interface: D[M][N] += A[M][K] * B[K][N].
 //
-// An instruction says which element of each matrix a lane holds in each of its slots. The CPU backend computes
-// the product from that same description, so a kernel's use of the layouts is tested without the hardware.
+// An instruction says which element of each matrix a lane holds in each of its slots, and has multiply(a, b, d). The
+// CPU backend has its own account of the hardware's layouts (devices/cpu/matrix.h), so a mistake here shows there.
 // planning/instructions.py chooses one for a device and a dtype.
 
 #include "memory.hip"
@@ -17,44 +17,14 @@ template <class In_, int M_, int N_, int K_, int LANES_, int COPIES_ = 1> struct
     static constexpr int M = M_, N = N_, K = K_, LANES = LANES_, COPIES = COPIES_, PACK = sizeof(Word) / sizeof(In);
     static constexpr int RUN = COPIES * K * N / LANES, SHARES = K / RUN, A_ROWS = M / N, WORDS = RUN / PACK;
     static constexpr int D_SLOTS = M * N / LANES;
+    static constexpr int D_RUN = 1;  // a lane holds runs of this many neighbouring columns of D
+    static constexpr bool LDMATRIX = false;  // whether ldmatrix can read its fragments
     using A = Vector<Word, A_ROWS * WORDS>;  // word w of row r is at r + A_ROWS * w
     using B = Vector<Word, WORDS>;
     using D = Vector<Acc, D_SLOTS>;
 
     static DEVICE Word rounded(Word word) { return word; }  // to what the instruction takes
 };
-
-#if HIPTUNE_CPU
-template <class I>
-DEVICE void emulate(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) {
-    static_assert(I::LANES == hiptune_cpu::WARP_SIZE);
-    struct { Vector<typename I::In, I::A_ROWS * I::RUN> a; Vector<typename I::In, I::RUN> b; } mine, all[I::LANES];
-    __builtin_memcpy(&mine.a, &a, sizeof a);
-    __builtin_memcpy(&mine.b, &b, sizeof b);
-    hiptune_cpu::warp_gather(&mine, all, sizeof(mine));
-    constexpr unsigned PER_COPY = I::LANES / I::COPIES;
-    typename I::In left[I::M][I::K], right[I::K][I::N];
-    for (unsigned other = lane - lane % PER_COPY; other < lane - lane % PER_COPY + PER_COPY; ++other) {
-        for (int e = 0; e < I::A_ROWS * I::RUN; ++e)
-            left[I::a_cell(other, e).row][I::a_cell(other, e).column] = all[other].a.at[e];
-        for (int e = 0; e < I::RUN; ++e)
-            right[I::b_cell(other, e).row][I::b_cell(other, e).column] = all[other].b.at[e];
-    }
-    for (int e = 0; e < I::D_SLOTS; ++e) {
-        const Cell cell = I::d_cell(lane, e);
-        for (int k = 0; k < I::K; ++k) d.at[e] += widen(left[cell.row][k]) * widen(right[k][cell.column]);
-    }
-}
-#define MULTIPLY(I, ...)                                                                                    \
-    static void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned lane) { \
-        emulate<I>(a, b, d, lane);                                                                          \
-    }
-#else
-#define MULTIPLY(I, ...)                                                                                      \
-    static DEVICE void multiply(const typename I::A& a, const typename I::B& b, typename I::D& d, unsigned) { \
-        __VA_ARGS__(a, b, d);                                                                                 \
-    }
-#endif
 
 // To the nearest value with 10 bits of fraction. The instructions themselves would cut the rest off.
 DEVICE float to_tf32(float value) {

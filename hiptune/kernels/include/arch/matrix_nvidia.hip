@@ -24,12 +24,20 @@ template <class In, class A, class B, class D> DEVICE void mma_sync(const A& a, 
                 : "d"(a.at[half]), "d"(b.at[0]));
     }
 }
+#else
+template <class In, class A, class B, class D> DEVICE void mma_sync(const A& a, const B& b, D& d) {
+    if constexpr (SAME<In, Half>) d = mma_m16n8k16_f16(a, b, d);
+    else if constexpr (SAME<In, BFloat16>) d = mma_m16n8k16_bf16(a, b, d);
+    else if constexpr (SAME<In, float>) d = mma_m16n8k8_tf32(a, b, d);
+    else if constexpr (SAME<In, double>) d = mma_m16n8k4_f64(a, b, d);
+    else static_assert(UNKNOWN<In>, "mma.sync does not take this type");
+}
 #endif
 
 // With float as In, this is TF32.
 template <class In> struct Mma : Shape<In, 16, 8, 32 / sizeof(In), 32> {
-    static constexpr bool NVIDIA = true;
-    static constexpr int PAIR = sizeof(In) == 2 ? 2 : 1;
+    static constexpr bool LDMATRIX = true;
+    static constexpr int D_RUN = 2, PAIR = sizeof(In) == 2 ? 2 : 1;
 
     static DEVICE unsigned share(unsigned lane) { return lane % 4; }
     static DEVICE Cell a_cell(unsigned lane, int e) {
@@ -43,7 +51,9 @@ template <class In> struct Mma : Shape<In, 16, 8, 32 / sizeof(In), 32> {
         else return word;
     }
 
-    MULTIPLY(Mma, mma_sync<In>)
+    template <class A, class B, class D> static DEVICE void multiply(const A& a, const B& b, D& d) {
+        mma_sync<In>(a, b, d);
+    }
 };
 
 // Reads COUNT matrices of 8 lines by 16 bytes from shared memory. Lane 8m + i points at line i of matrix m. A lane
@@ -64,14 +74,14 @@ template <int COUNT, bool TRANSPOSED> DEVICE Vector<unsigned, COUNT> load_matric
 #elif HIPTUNE_NVIDIA
     const unsigned address = __cvta_generic_to_shared(line);
     unsigned* const w = words.at;
-#define LDMATRIX(TRANS)                                                                                            \
+#define LOAD_MATRICES(TRANS)                                                                                       \
     if constexpr (COUNT == 4)                                                                                      \
         asm volatile("ldmatrix.sync.aligned.m8n8.x4" TRANS ".shared.b16 {%0, %1, %2, %3}, [%4];"                   \
                      : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address));                             \
     else                                                                                                           \
         asm volatile("ldmatrix.sync.aligned.m8n8.x2" TRANS ".shared.b16 {%0, %1}, [%2];"                           \
                      : "=r"(w[0]), "=r"(w[1]) : "r"(address))
-    if constexpr (TRANSPOSED) { LDMATRIX(".trans"); } else { LDMATRIX(""); }
+    if constexpr (TRANSPOSED) { LOAD_MATRICES(".trans"); } else { LOAD_MATRICES(""); }
 #endif
     return words;
 }

@@ -6,10 +6,9 @@
 // A row of COUNT fragments in shared memory, as [row][column] or the other way round.
 template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
     static constexpr int HEIGHT = TRANSPOSED ? COUNT * I::N : I::M, WIDTH = TRANSPOSED ? I::M : COUNT * I::N;
-    static constexpr int PITCH = WIDTH + (I::NVIDIA && !TRANSPOSED ? 8 : 4), SIZE = HEIGHT * PITCH;
+    static constexpr int RUN = TRANSPOSED ? 1 : I::D_RUN, PITCH = WIDTH + 4 * RUN, SIZE = HEIGHT * PITCH;
 
     static DEVICE void fill(Acc* table, const typename I::D* sums, unsigned lane) {
-        constexpr int RUN = I::NVIDIA && !TRANSPOSED ? 2 : 1;
 #pragma unroll
         for (int f = 0; f < COUNT; ++f) {
 #pragma unroll

@@ -2,11 +2,13 @@
 //
 // A loader keeps a tile as SIZE values of the type Stored. load_global() starts reading one, and store_shared() stores
 // what that left in registers. A loader that is DIRECT copies asynchronously instead.
+// With REPEATS, the last tile is loaded again where none is left. AMD's compiler waits for loads too early around a
+// branch.
 // Constants: TILE_K, STAGES, SHARED_BYTES.
 
 #include "tiles/product.hip"
 
-template <class P, class LoaderA, class LoaderB> struct Pipeline {
+template <class P, class LoaderA, class LoaderB, bool REPEATS = false> struct Pipeline {
     using StoredA = typename LoaderA::Stored;
     using StoredB = typename LoaderB::Stored;
     // Offsets count values of A. In each stage, B follows A, and its values may be narrower.
@@ -14,6 +16,7 @@ template <class P, class LoaderA, class LoaderB> struct Pipeline {
     static constexpr int STAGE_SIZE = LoaderA::SIZE + LoaderB::SIZE / B_PER_A;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
     static constexpr int USED_STAGES = smaller(STAGES, TILES_PER_SPLIT);
+    static constexpr int AHEAD = larger(STAGES - 1, 1);  // with a single stage, the next tile waits in registers
     static constexpr bool ADVANCES = TILES_PER_SPLIT > 1;
     static_assert(USED_STAGES * STAGE_SIZE * sizeof(StoredA) <= SHARED_BYTES);
 
@@ -35,7 +38,7 @@ template <class P, class LoaderA, class LoaderB> struct Pipeline {
           first(tile.split * Unsigned(TILES_PER_SPLIT)),
           count(DEPTH_TILES % TILES_PER_SPLIT == 0 ? TILES_PER_SPLIT : smaller(TILES_PER_SPLIT, DEPTH_TILES - first)) {
 #pragma unroll
-        for (int index = 0; index < STAGES - 1; ++index) {
+        for (int index = 0; index < AHEAD; ++index) {
             load_global(index, index * STAGE_SIZE);
             store_shared(index, index * STAGE_SIZE);
         }
@@ -43,19 +46,25 @@ template <class P, class LoaderA, class LoaderB> struct Pipeline {
     }
 
     // Call this before the arithmetic on tile `index`.
-    DEVICE void prefetch(Index index) { load_global(index + STAGES - 1, write_stage); }
+    DEVICE void prefetch(Index index) { load_global(index + AHEAD, write_stage); }
 
     // Call this after the last read of tile `index`. The next one is then in `read_stage`.
     DEVICE void advance(Index index) {
-        store_shared(index + STAGES - 1, write_stage);
+        store_shared(index + AHEAD, write_stage);
         wait_for_stage();
-        write_stage = read_stage;
-        read_stage = read_stage == (USED_STAGES - 1) * STAGE_SIZE ? 0 : read_stage + STAGE_SIZE;
+        rotate();
+    }
+
+    // The same without the barrier, which the caller must pass before it reads the next tile.
+    DEVICE void advance_early(Index index) {
+        store_shared(index + AHEAD, write_stage);
+        rotate();
     }
 
   private:
     DEVICE void load_global(Index index, int stage) {
-        if (index < count) {
+        if constexpr (REPEATS) index = smaller(index, count - 1);
+        if (REPEATS || index < count) {
             loader_a.load_global((first + index) * TILE_K, tile_a(stage));
             loader_b.load_global((first + index) * TILE_K, tile_b(stage));
         }
@@ -63,10 +72,15 @@ template <class P, class LoaderA, class LoaderB> struct Pipeline {
     }
 
     DEVICE void store_shared(Index index, int stage) const {
-        if (index < count) {
+        if (REPEATS || index < count) {
             loader_a.store_shared(tile_a(stage));
             loader_b.store_shared(tile_b(stage));
         }
+    }
+
+    DEVICE void rotate() {
+        write_stage = read_stage;
+        read_stage = read_stage == (USED_STAGES - 1) * STAGE_SIZE ? 0 : read_stage + STAGE_SIZE;
     }
 
     static DEVICE void wait_for_stage() {

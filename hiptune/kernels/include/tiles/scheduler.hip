@@ -26,14 +26,21 @@ template <class P, int TILE_M, int TILE_N> DEVICE void rasterize(Unsigned index,
     tile.batch = P::BATCH > 1 ? matrix / P::SPLITS : 0;
 }
 
+// A GPU of several chiplets (AMD's XCDs) deals blocks out to them in turn, and each has an L2 cache of its own. This
+// renumbers COUNT blocks so that those of one chiplet are neighbours.
+template <int CHIPLETS, long long COUNT> DEVICE Unsigned grouped_by_chiplet(Unsigned block) {
+    const Unsigned chiplet = block % CHIPLETS;
+    return chiplet * Unsigned(COUNT / CHIPLETS) + smaller(chiplet, Unsigned(COUNT % CHIPLETS)) + block / CHIPLETS;
+}
+
 // The grid has a block for every tile of every product. Loop<P> has a type Tile, and run(tile, operands, epilogue).
-template <template <class> class Loop> struct BlockPerTile {
+template <template <class> class Loop, int CHIPLETS = 1> struct BlockPerTile {
     template <class P> struct Job {
         static constexpr long long BLOCKS = Loop<P>::Tile::COUNT;
 
         template <class... Parts> static DEVICE void run(Unsigned block, Parts... parts) {
             typename Loop<P>::Tile tile;
-            rasterize(block, tile);
+            rasterize(grouped_by_chiplet<CHIPLETS, BLOCKS>(block), tile);
             Loop<P>::run(tile, parts...);
         }
     };
