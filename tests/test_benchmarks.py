@@ -6,15 +6,17 @@ from random import Random
 
 import numpy as np
 import pytest
+import typer
 
 from benchmarks.kernels import report
-from benchmarks.kernels.rows import suite
-from benchmarks.kernels.targets import Measurement, judged
+from benchmarks.kernels.drawn import drawn
+from benchmarks.kernels.rows import cliffs, suite
+from benchmarks.kernels.targets import Measurement, judged, sweep_targets
 from hiptune.model.ops import parse_problem
 from tests import oracle, problems
 
 torch = pytest.importorskip("torch")
-from benchmarks.kernels import accuracy, vendor  # noqa: E402
+from benchmarks.kernels import accuracy, sweep, vendor  # noqa: E402
 
 PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "none", "mode": "cross_correlation"}
 
@@ -58,6 +60,32 @@ def test_a_target_is_judged_only_on_all_its_rows():
         {"transform, mean": 4, "transform, worst": 1}
     )
     assert not list(judged(rows[1:]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_seed_gives_every_kind_of_problem_once(seed):
+    rows = drawn(seed)
+    assert rows == drawn(seed) != drawn(seed + 1)
+    convolutions, gemms = ([row for row in rows if row.problem.op == op] for op in ("conv", "gemm"))
+    assert len({(it.kind, it.problem.direction, it.problem.dtype.size) for it in convolutions}) == 60 == len(rows) - 20
+    assert all(2e6 <= it.problem.image.count + it.problem.features.count <= 60e6 for it in convolutions)
+    assert len({(it.problem.dtype, it.problem.trans_a, it.problem.trans_b) for it in gemms}) == 20
+
+
+def test_the_sweep_finds_a_slow_row_and_judges_only_what_it_measured(capsys):
+    everything = [*cliffs(), *drawn(0)]
+    rows = sweep.chosen(everything, [], ["backward_weight"])
+    times = {"half-depthwise-wgrad": 0.5, "vgg-3x3-wgrad": 1.5}
+    measured = [
+        Measurement(it.name, it.kind, 1.0, times.get(it.name, 2), 0.5, 0.0, True, 1.0, 1, "", {}) for it in rows
+    ]
+    figures = {target.label: figure for target, figure in judged(measured, sweep_targets(everything), everything)}
+    assert figures == pytest.approx({"vgg-3x3-wgrad": 1.5, "weight gradients, mean": 2 / 4 ** (1 / 20)})
+    sweep.print_worst(rows, measured)
+    assert "vendor:\n  0.50×  half-depthwise-wgrad" in capsys.readouterr().out
+    assert len(sweep.chosen(everything, ["grouped", "3d"], ["forward"])) == 4
+    with pytest.raises(typer.BadParameter, match="groups is no row"):
+        sweep.chosen(everything, ["groups"], [])
 
 
 def test_the_report_shows_losses_as_well_as_gains(tmp_path, capsys):

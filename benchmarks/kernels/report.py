@@ -27,7 +27,7 @@ def main(
     print("| Problem | Ours, µs | Vendor, µs | Speed-up | Roofline | Error | Tuning, s | Template |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     for row in rows:
-        share = f"{row.floor_us / row.ours_us:.0%}" if row.floor_us else ""
+        share = f"{row.floor_share:.0%}" if row.floor_us else ""
         cells = f"{row.ours_us:.1f} | {row.vendor_us:.1f} | {row.speedup:.2f}× | {share} | {row.error:.0e}"
         print(f"| `{row.name}` | {cells} | {row.tuning_seconds:.1f} | `{row.template}` |")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "hiptune", "font.size": 9}):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hiptune.model.conv import Conv
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem
 
@@ -21,8 +22,12 @@ class Row:
     name: str
     kind: str
     problem: Problem
-    h100_floor_us: float
+    h100_floor_us: float | None = None
     h100_vendor_us: float | None = None  # as recorded once, to tell when the vendor has a bad day
+
+    @property
+    def direction(self) -> str | None:
+        return self.problem.direction if isinstance(self.problem, Conv) else None
 
 
 def suite(only: Sequence[str] = ()) -> list[Row]:
@@ -46,6 +51,12 @@ def _tf32_twin(row: Row) -> Row:
     problem = parse_problem(row.problem.model_dump() | {"dtype": "tf32"})
     floor_us = max(problem.traffic_bytes / _H100_BYTES_PER_US, problem.flops / _H100_TF32_FLOPS_PER_US, _SHORTEST_US)
     return Row(f"{row.name.removesuffix('-fp32')}-tf32", TF32, problem, floor_us)
+
+
+def cliffs() -> list[Row]:
+    """Kinds of convolution that no template was made for when a sweep found them."""
+    lines = map(json.loads, (FOLDER / "cliffs.jsonl").read_text().splitlines())
+    return [Row(line["name"], line["class"], parse_problem(line["problem"])) for line in lines]
 
 
 def hard_shapes() -> list[tuple[str, Problem]]:

@@ -1,10 +1,15 @@
-"""The targets, of which the kernels' are for an H100. A speed-up is the vendor's time over ours."""
+"""The targets, of which the kernels' are for an H100 or, in the sweep, an H200.
+
+A speed-up is the vendor's time over ours.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from benchmarks.kernels.rows import TF32, suite
+from benchmarks.kernels.drawn import GEMM, KINDS
+from benchmarks.kernels.rows import TF32, Row, suite
+from hiptune.model.conv import Conv
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Measurement:
     @property
     def speedup(self) -> float:
         return self.vendor_us / self.ours_us
+
+    @property
+    def floor_share(self) -> float:
+        """0 where the floor is unknown."""
+        return (self.floor_us or 0) / self.ours_us
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def worst(rows: Sequence[Measurement]) -> float:
 
 
 def _floor_share(rows: Sequence[Measurement]) -> float:
-    return (rows[0].floor_us or 0) / rows[0].ours_us
+    return rows[0].floor_share
 
 
 def _tuning_share(rows: Sequence[Measurement]) -> float:
@@ -95,11 +105,38 @@ TARGETS = (
 )
 
 
-def judged(measurements: Sequence[Measurement]) -> Iterator[tuple[Target, float]]:
-    """The targets for which every row was measured, with their figures."""
-    by_name = {measurement.name: measurement for measurement in measurements}
-    for target in TARGETS:
-        names = [row.name for row in suite(target.rows)]
+def sweep_targets(rows: Sequence[Row]) -> list[Target]:
+    """`rows` are the cliffs and the problems of one seed."""
+    gradients = ["convnext-dw7-wgrad", "depthwise-s2-dgrad", "depthwise-wgrad-fp32", "resnext-g32-wgrad"]
+    convolutions = [row for row in rows if row.kind in KINDS]
+    excepted = [row.name for row in rows if _is_excepted(row)]
+    return [
+        *_mean_and_worst("depthwise and narrow-group cliffs", gradients, 2.5, 1.2),
+        Target("vgg-3x3-wgrad", ["vgg-3x3-wgrad"], mean, 1.0),
+        Target("dense fp32 filters from 7×7, worst", excepted, worst, 0.75),
+        Target("the 60 convolutions, mean", list(KINDS), mean, 2.3),
+        Target("the other convolutions, worst", [it.name for it in convolutions if not _is_excepted(it)], worst, 0.95),
+        Target(
+            "weight gradients, mean", [it.name for it in convolutions if it.direction == "backward_weight"], mean, 2
+        ),
+        *_mean_and_worst("the 20 GEMMs", [GEMM], 1.2, 0.95),
+    ]
+
+
+def _is_excepted(row: Row) -> bool:
+    """The vendor can use Fourier transforms on these."""
+    it = row.problem
+    dense = isinstance(it, Conv) and row.kind in ("large", "cliff") and it.groups == 1
+    return dense and it.dtype == "fp32" and min(it.filter) >= 7
+
+
+def judged(
+    measurements: Sequence[Measurement], targets: Sequence[Target] = TARGETS, rows: Sequence[Row] = ()
+) -> Iterator[tuple[Target, float]]:
+    """The targets for which every row was measured, with their figures. The rows are the suite's by default."""
+    by_name, rows = {measurement.name: measurement for measurement in measurements}, rows or suite()
+    for target in targets:
+        names = [row.name for row in rows if row.name in target.rows or row.kind in target.rows]
         if all(name in by_name for name in names):
             yield target, target.figure([by_name[name] for name in names])
 
