@@ -27,6 +27,13 @@ def tab():
         yield page
 
 
+@pytest.fixture(autouse=True)
+def lasting_workers(monkeypatch):
+    """A worker that a test plays stays alive until the test dismisses it, however slow the browser is."""
+    monkeypatch.setattr("hiptune.db.fleet.SILENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr("hiptune.db.jobs.SILENCE_SECONDS", PATIENCE)
+
+
 @pytest.fixture
 def visit(tab):
     """Opens a page of the service that `http` talks to. `refusals` are the failed requests that the test provokes."""

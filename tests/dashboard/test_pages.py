@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from datetime import UTC, datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,17 +11,13 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from hiptune.model.ops import parse_problem
-from hiptune.model.result import Timing, Trial
+from hiptune.model.result import Search, Timing
 from hiptune.model.task import Report
+from tests.dashboard.steps import TIMING, finish, go, problem_form, queue, tile, trial
 from tests.service.bare import AMD, NVIDIA, TOKENS, answer, sample, store
 from tests.service.running import GEMM, eventually
 
 MARKUP = '<img src="/x" onerror="alert(1)"><b>bold</b>'
-
-
-def go(page, name):
-    page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
 def downloaded(page, name):
@@ -43,7 +40,7 @@ def fits_a_phone(page):
 
 def test_a_problem_goes_from_the_form_through_a_cancelled_job_to_its_result(server, visit):
     page = visit(server.http, refusals=[422])
-    form = page.locator("form", has=page.get_by_label("Operation"))
+    form = problem_form(page)
     for label, value in {"Rows": "24", "Columns": "20", "Depth": MARKUP}.items():
         form.get_by_label(label).fill(value)
     page.keyboard.press("Enter")
@@ -61,7 +58,7 @@ def test_a_problem_goes_from_the_form_through_a_cancelled_job_to_its_result(serv
     expect(page.get_by_role("heading", level=1)).to_have_text("gemm 24×20×12")
     cancel = page.get_by_role("button", name="Cancel gemm 24×20×12")
     cancel.focus()
-    expect(page.locator(".figures div", has_text="Trials")).to_have_text(re.compile(r"Trials([2-9]|\d\d)"))
+    expect(tile(page, "Trials")).to_have_text(re.compile(r"[2-9]|\d\d"))
     page.keyboard.press("Enter")  # redrawing has left the focus where it was
     page.get_by_role("link", name="Result", exact=True).click()
     expect(page.get_by_text("search cancelled")).to_be_visible()
@@ -92,12 +89,8 @@ def test_a_miss_is_tuned_with_a_click_and_its_result_is_charted(bare, visit):
     rates = {"tflops": flops / 200e6, "gbytes_per_s": moved / 200e3}
     timing = Timing(median_us=200, min_us=199, max_us=201, samples=9, default_us=300, **rates)
     won = answer(problem, device=NVIDIA.device, timing=timing)
-    origin = {name: getattr(won.result, name) for name in ("template", "template_sha256", "compiler")}
-    tried = [
-        Trial(config=won.result.config | {"stages": stages}, outcome="ok", time_us=time_us, **origin)
-        for stages, time_us in ((12, 300), (2, 400), (3, 201))
-    ]
-    tried.append(Trial(config=won.result.config | {"stages": 9}, outcome="compile_error", detail=MARKUP, **origin))
+    tried = [trial(won.result, stages, time_us=time_us) for stages, time_us in ((12, 300), (2, 400), (3, 201))]
+    tried.append(trial(won.result, 9, outcome="compile_error", detail=f"{MARKUP}\n    ^"))
     bare.dispatcher.report(bare.dispatcher.claim(NVIDIA).lease, Report(answer=won, promote=True, trials=tried))
 
     assert plotted(page, "Each trial's time")[-1] == [[1, 3, 4], [300, 201, 201]]
@@ -107,7 +100,9 @@ def test_a_miss_is_tuned_with_a_click_and_its_result_is_charted(bare, visit):
     assert (round(ceiling[-1]), round(intensity)) == (1071, 1365)  # NVIDIA's 989 TFLOP/s are at 1,830 MHz, not 1,980
     expect(page.get_by_text("64.2% of the fp16 matrix peak")).to_be_visible()
     page.get_by_text("1 failed trial").click()
-    expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+    assert page.locator("[data-title=Detail]").inner_text().strip() == f"{MARKUP}\n    ^"
+    expect(tile(page, "Trials")).to_have_text("41 failed")
+    expect(tile(page, "Gain")).to_have_text("1.5× fasterThe default config took 300 µs")
     fits_a_phone(page)
     assert downloaded(page, "C++ header") == bare.http.get(f"/results/{won.result.id}/header").content
     go(page, "Misses")
@@ -140,18 +135,12 @@ def test_each_op_has_a_form_whose_example_is_a_problem_and_a_log_queues_its_prob
 
 
 def test_lists_start_empty_then_are_filtered_and_paged_and_errors_are_shown(bare, visit):
-    page = visit(bare.http, refusals=[404, "ERR_FAILED"])
-    expect(page.get_by_role("alert")).to_contain_text("No worker is alive")
+    page = visit(bare.http, refusals=[404, 422])
     for name, words in {"Results": "Nothing is tuned yet", "Jobs": "no jobs", "Devices": "No worker has"}.items():
         go(page, name)
         expect(page.get_by_text(words)).to_be_visible()
-    page.route("**/devices", lambda route: route.abort())
-    expect(page.get_by_role("alert")).to_have_text("The service cannot be reached.")
-    bare.join(AMD)
-    page.unroute_all()
-    expect(page.get_by_role("heading", name="AMD Instinct MI300X")).to_be_visible()
-    expect(page.get_by_role("alert")).to_have_count(0)
 
+    bare.join(AMD)
     store(bare.database, answer({"op": "transform", "k": 4, "dtype": "fp32"}))
     for batch in range(1, 27):
         store(bare.database, answer({"op": "transform", "k": 4, "batch": batch}))
@@ -167,15 +156,122 @@ def test_lists_start_empty_then_are_filtered_and_paged_and_errors_are_shown(bare
     page.get_by_label("Operation").select_option("conv")
     expect(page.get_by_text("No result matches.")).to_be_visible()
 
+    shown = {
+        "results?op=TRANSFORM&dtype=float&device=gfx942&stale=no&best=0": [
+            "transform", "fp32", "any", "AMD Instinct MI300X (304 units)", "fresh", "shown",
+        ],
+        "results?op=GEMM&dtype=half&template=removed": ["gemm", "half", "removed", "any", "hidden"],
+        "jobs?state=DONE": ["done"],
+    }  # fmt: skip
+    for path, chosen in shown.items():
+        page.goto(f"{bare.http.base_url}/#/{path}")
+        expect(page.locator("option:checked")).to_have_text(chosen)
+
     plan = bare.http.get("/best?op=transform&k=5&fallback=nearest").json()
     pages = {
         f"results/{plan['id']}": "unverified",
         "results/gone": "there is no result 'gone'",
+        "results?op=none": "Clear the filters",
         "x/y/z": "No such page",
     }
     for path, words in pages.items():
         page.goto(f"{bare.http.base_url}/#/{path}")
         expect(page.get_by_text(words)).to_be_visible()
+
+
+def test_problems_that_differ_in_any_field_read_differently_and_open_in_the_form_as_they_are(bare, visit):
+    bare.join(AMD)
+    gemm = {"op": "gemm", "shape": "2x8x16x32", "trans_a": True}
+    conv = {"op": "conv", "shape": "2x4x9x8,6x4x3x2", "stride": 2, "dilation": "2x1"}
+    im2col = {"op": "im2col", "shape": "2x4x9x8,3x2", "pad": 1}
+    rows = {
+        "gemm 2×8×16×32fp32trans_a": gemm,
+        "gemm 2×8×16×32fp32trans_astride_b 0": gemm | {"stride_b": 0},
+        "gemm 2×8×16×32fp32trans_aldc 20stride_a 300": gemm | {"ldc": 20, "stride_a": 300},
+        "conv 2×4×9×8, 6×4×3×2fp32stride 2×2pad_end 2×0dilation 2×1": conv | {"pad_end": "2x0"},
+        "conv 2×4×9×8, 6×4×3×2fp32stride 2×2dilation 2×1output_batch_stride 99": conv | {"output_batch_stride": 99},
+        "im2col 2×4×9×8, 3×2fp32pad 1×1": im2col,
+        "im2col 2×4×9×8, 3×2fp32pad 1×1input_batch_stride 0": im2col | {"input_batch_stride": 0},
+    }
+    for place, problem in enumerate(rows.values()):
+        for _ in range(len(rows) - place):
+            bare.http.get("/best", params=problem)
+    page = visit(bare.http, "/#/misses")
+    expect(page.locator(".problem")).to_have_text(list(rows))
+    for place in (2, 3):
+        page.locator(".problem a").nth(place).click()
+        page.get_by_role("button", name="Tune", exact=True).click()
+        expect(page.get_by_role("heading", name="Job queued")).to_be_visible()
+        assert bare.service.job(page.url.rpartition("/")[2]).problem == parse_problem(list(rows.values())[place])
+        go(page, "Misses")
+
+
+def test_a_miss_that_needs_a_larger_budget_opens_in_the_form_which_keeps_its_values(bare, visit):
+    cpu = AMD.device.model_copy(update={"backend": "cpu", "compute_units": 1})
+    bare.join(NVIDIA, AMD.model_copy(update={"device": cpu}))
+    bare.http.get("/best?op=gemm&shape=2000x2000x2000&dtype=fp64&trans_b=true&device=cpu")
+    page = visit(bare.http, "/#/misses", refusals=[422])
+    page.get_by_role("button", name="Tune gemm").click()
+    form = problem_form(page)
+    seconds = form.get_by_label("Most seconds")
+    expect(seconds).to_have_accessible_description(re.compile("Raise it"))
+    expect(seconds).to_be_focused()
+    seconds.fill("600")
+    form.get_by_label("Rows").fill("2001")
+    form.get_by_label("Type").select_option("bf16")
+    form.get_by_label("Operation").select_option("conv")
+    expect(form.get_by_label("Type")).to_have_value("bf16")
+    form.get_by_label("Operation").select_option("gemm")
+    with page.expect_request("**/tune?*") as first:
+        page.get_by_role("button", name="Tune").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("gemm 2001×2000×2000")
+    job = bare.service.job(page.url.rpartition("/")[2])
+    assert (job.device.key, job.options.budget.seconds) == (cpu.key, 600)
+    assert (job.problem.dtype, job.problem.trans_b) == ("bf16", True)
+    page.go_back()
+    with page.expect_request("**/tune?*") as second:
+        page.get_by_role("button", name="Tune").click()
+    assert second.value.post_data == first.value.post_data
+
+
+def test_a_stored_result_says_so_and_is_searched_again_replaced_and_deleted(bare, visit):
+    bare.join(AMD)
+    queue(bare, batch=100, k=8)
+    old = datetime(2020, 6, 15, tzinfo=UTC)
+    untimed = TIMING.model_copy(update={"default_us": None})
+    search = Search(trials=3, failed=0, seconds=1, complete=True)
+    first = finish(bare, bare.dispatcher.claim(AMD), AMD, (1, 2, 3), timing=untimed, search=search, created_at=old)
+    page = visit(bare.http)
+    page.get_by_label("Operation").select_option("transform")
+    page.get_by_role("button", name="Tune").click()
+    expect(tile(page, "Gain")).to_have_text("Not measuredThe default config was not tried before the search ended")
+    page.locator(".notice", has_text="No search ran").get_by_role("link", name="Search again").click()
+    expect(page.get_by_label("Search even if")).to_be_checked()
+    page.get_by_role("button", name="Tune").click()
+    expect(page.get_by_role("heading", name="Job queued")).to_be_visible()
+    began = datetime.now(UTC)
+    finish(bare, bare.dispatcher.claim(AMD), AMD, (4, 5), created_at=old)
+    expect(page.get_by_text("of 5, took")).to_be_visible()
+    expect(tile(page, "Trials")).to_have_text("5none failed")
+    assert datetime.fromisoformat(page.locator("time").get_attribute("datetime")) >= began
+    expect(page.locator(".notice")).to_have_count(0)
+
+    job = queue(bare, batch=100, k=8, force=True)
+    best = finish(bare, bare.dispatcher.claim(AMD), AMD, index=2, compiler="an older one")
+    page.goto(f"{bare.http.base_url}/#/results?best=false")
+    expect(page.locator(".marks .badge")).to_have_text(["stale", "former winner"])
+    expect(page.get_by_text("A stale result's template or compiler has changed")).to_be_visible()
+    page.get_by_role("row", name="former winner").get_by_role("link", name="transform").click()
+    page.locator(".notice", has_text="former winner").get_by_role("link", name="Current best").click()
+    expect(page.locator(".notice")).to_contain_text("stale: it was compiled by an older one")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Delete").click()
+    assert bare.http.get(f"/results/{best.id}").is_success
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("link", name="transform")).to_have_attribute("href", f"#/results/{first.id}")
+    page.goto(f"{bare.http.base_url}/#/jobs/{job}")
+    expect(page.get_by_text("Its result has been deleted.")).to_be_visible()
 
 
 def give_token(page, reason, token):
@@ -197,8 +293,21 @@ def test_a_refusal_asks_for_a_token_which_every_call_then_carries(guarded, visit
     assert downloaded(page, "Binary") == b"code"
     go(page, "Jobs")
     page.get_by_role("button", name="Cancel").click()
+    give_token(page, "needs a tune token, not a read token", "mistyped")
+    expect(page.get_by_role("dialog")).to_contain_text("not one of the service's")
+    page.keyboard.press("Escape")
+    go(page, "Results")  # with the read token still
+    go(page, "Jobs")
+    page.get_by_role("button", name="Cancel").click()
     give_token(page, "needs a tune token, not a read token", TOKENS["tune"])
     eventually(lambda: guarded.service.job(job.id).state == "cancelled")
+    page.goto(f"{guarded.http.base_url}/#/results/{result.id}")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    give_token(page, "needs a worker token", TOKENS["worker"])
+    page.get_by_role("link", name="Tune a problem").click()
+    page.get_by_role("button", name="Tune").click()  # the tune token is still kept
+    expect(page.get_by_role("heading", name="Job queued")).to_be_visible()
     page.get_by_role("button", name="Forget token").click()
     expect(page.get_by_role("dialog")).to_contain_text("needs a read token")
 

@@ -20,8 +20,12 @@ function present(value) {
   return value != null && value !== false;
 }
 
-/** Make `old` like `fresh`, touching only what differs, so that the focus, a selection and a click survive. */
+/**
+ * Make `old` like `fresh`, touching only what differs, so that the focus, a selection and a click survive.
+ * An element with a `data-key` looks after itself, and stays for as long as its key does.
+ */
 export function patch(old, fresh) {
+  if (old.dataset?.key && old.dataset.key === fresh.dataset?.key) return;
   const [olds, news] = [[...old.childNodes], [...fresh.childNodes]];
   if (olds.length === news.length && old.cloneNode().isEqualNode(fresh.cloneNode())) {
     olds.forEach((child, index) => patch(child, news[index]));
@@ -31,6 +35,7 @@ export function patch(old, fresh) {
 export const card = (title, ...children) => h("section", { class: "card stack" }, h("h2", {}, title), children);
 export const badge = (text, kind = "") => h("span", { class: `badge ${kind}` }, text);
 export const note = (...children) => h("p", { class: "note" }, children);
+export const notice = (...children) => h("p", { class: "notice" }, children);
 export const empty = (...children) => h("p", { class: "empty" }, children);
 export const failure = (...children) => h("p", { class: "failure", role: "alert" }, children);
 
@@ -82,7 +87,9 @@ export async function busy(button, work, outcome) {
   try {
     await work();
   } catch (error) {
-    fill(outcome, failure(error.message));
+    const message = failure(error.message);
+    fill(outcome, message);
+    error.over?.then(() => message.replaceWith(note("The service is back. Try again.")));
   } finally {
     button.ariaDisabled = null;
   }

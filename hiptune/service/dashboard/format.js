@@ -6,6 +6,9 @@ export const count = new Intl.NumberFormat("en").format;
 export const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+/** Models may share a name and differ in their compute units. */
+export const deviceName = (device) => `${device.name} (${device.compute_units}\u00a0units)`;
+
 export const duration = (us) => scaled(us, 1000, ["µs", "ms", "s"]);
 export const bytes = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB"]);
 export const flops = (tflops) => scaled(tflops * 1e6, 1000, ["MFLOP/s", "GFLOP/s", "TFLOP/s"]);

@@ -1,6 +1,7 @@
 // Labelled fields, and forms that show the service's complaint beside the field that it names.
 
-import { busy, failure, h } from "./dom.js";
+import { busy, failure, fill, h } from "./dom.js";
+import { deviceName } from "./format.js";
 
 export const ANY = ["", "any"];
 
@@ -18,26 +19,27 @@ export function input(name, label, attributes = {}) {
   return field(h("input", { name, autocomplete: "off", spellcheck: "false", ...attributes }), label);
 }
 
-/** A choice is a value, or a value and its label. */
 export function select(name, label, choices, chosen) {
-  const option = ([value, text = value]) => h("option", { value, selected: value === chosen }, text);
-  return field(
-    h(
-      "select",
-      { name },
-      choices.map((choice) => option([choice].flat())),
-    ),
-    label,
-  );
+  return field(h("select", { name }, options(choices, chosen)), label);
+}
+
+/** A choice is a value, or a value and its label. One that is chosen but not offered is added, so that it shows. */
+function options(choices, chosen) {
+  const pairs = choices.map((choice) => [choice].flat());
+  if (chosen && !pairs.some(([value]) => value === chosen)) pairs.push([chosen]);
+  return pairs.map(([value, text = value]) => h("option", { value, selected: value === chosen }, text));
 }
 
 export const fields = (...children) => h("div", { class: "fields" }, children);
 
-/** Those with workers come first. With one device there is nothing to choose. */
-export function deviceField(devices, { any = false, chosen } = {}) {
-  const served = devices.toSorted((one, other) => other.workers - one.workers);
-  const choices = served.map((device) => [device.key, `${device.name} (${device.compute_units} units)`]);
-  return devices.length > 1 && select("device", "Device", any ? [ANY, ...choices] : choices, chosen);
+/** Brings the choices of a form's device up to date, and keeps the chosen one. Those with workers come first. */
+export function offerDevices(element, devices, chosen = element.elements.device.value) {
+  const control = element.elements.device;
+  const served = devices.toSorted((one, other) => Boolean(other.workers) - Boolean(one.workers));
+  const choices = served.map((device) => [device.key, `${device.workers ? "" : "No worker: "}${deviceName(device)}`]);
+  const fresh = options(choices.length ? choices : [["", "none yet"]], chosen);
+  if (fresh.map((option) => option.textContent).join("") === control.textContent) control.value = chosen;
+  else clearBlame(fill(control, fresh));
 }
 
 export function budgetFields() {
@@ -60,24 +62,32 @@ export function values(element) {
   return Object.fromEntries(pairs.filter(([, value]) => value !== ""));
 }
 
+/** `submit` is given the values, and the place below the fields for what it has to say. */
 export function form(label, submit, ...children) {
   const [button, outcome] = [h("button", { class: "primary" }, label), h("div")];
   const element = h("form", { class: "stack" }, children, outcome, h("div", {}, button));
   element.onsubmit = (event) => {
     event.preventDefault();
-    element.querySelectorAll(".field .failure").forEach((old) => old.remove());
-    element.querySelectorAll("[aria-invalid]").forEach((control) => (control.ariaInvalid = null));
-    busy(button, () => submit(values(element)).catch((error) => blame(element, error)), outcome);
+    element.querySelectorAll("[aria-invalid]").forEach(clearBlame);
+    busy(button, () => submit(values(element), outcome).catch((error) => blame(element, error)), outcome);
   };
+  element.oninput = (event) => clearBlame(event.target);
   return element;
 }
 
-function blame(element, error) {
+/** Shows an error beside the field that it names. With no such field, it is thrown on. */
+export function blame(element, error) {
   const faulty = error.field?.replace("budget.", "");
   const control = [...element.elements].find(({ name }) => name === faulty);
   if (!control) throw error;
+  if (control.type === "file") control.value = ""; // or choosing the same file again would not read it anew
   control.closest("details")?.setAttribute("open", "");
   control.ariaInvalid = "true";
-  control.nextSibling.append(failure(error.message));
+  fill(control.nextSibling, failure(error.message));
   control.focus();
+}
+
+function clearBlame(control) {
+  control.ariaInvalid = null;
+  fill(control.nextSibling);
 }

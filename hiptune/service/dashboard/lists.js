@@ -1,7 +1,8 @@
 // Filters and paging. Both live in the address, so that a list can be linked to and Back works.
 
 import { h } from "./dom.js";
-import { values } from "./forms.js";
+import { deviceName } from "./format.js";
+import { ANY, select, values } from "./forms.js";
 
 export const PAGE = 25;
 
@@ -10,6 +11,13 @@ export const address = (path, query) => `#${path}?${new URLSearchParams(query)}`
 export function filters(path, ...children) {
   const onchange = (event) => (location.hash = address(path, values(event.currentTarget)));
   return h("form", { class: "fields", "aria-label": "Filters", onchange }, children);
+}
+
+/** `chosen` is a key, a backend or an architecture. With one device there is nothing to choose. */
+export function deviceFilter(devices, chosen) {
+  const named = devices.find(({ key, backend, arch }) => [key, backend, arch].includes(chosen?.toLowerCase()));
+  const choices = devices.map((device) => [device.key, deviceName(device)]);
+  return (devices.length > 1 || chosen) && select("device", "Device", [ANY, ...choices], named?.key ?? chosen);
 }
 
 export function pager(path, { cursor, ...query }, next) {

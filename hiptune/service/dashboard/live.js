@@ -1,28 +1,44 @@
-// A part of a page that keeps itself up to date.
+// One clock that keeps all the changing parts of a page up to date.
 
 import { failure, fill, h, patch } from "./dom.js";
 
 const PAUSE_MS = 1000;
+const trouble = document.getElementById("trouble");
+const tasks = new Map(); // each with the signal of its page
+let halted = false; // after a refusal, since trying on would ask for a token every second
 
-/** Draws again every second until the page is left. After an error it keeps the last drawing, and tries on. */
-export async function live(signal, draw) {
-  const trouble = h("div");
-  const holder = h("div", {}, await draw());
-
-  async function again() {
-    if (signal.aborted) return;
-    try {
-      if (!document.hidden) patch(holder.firstChild, await draw());
-      fill(trouble);
-    } catch (error) {
-      // Trying on by itself would ask for a token every second.
-      const retry = error.refused && h("button", { onclick: () => fill(trouble) && again() }, "Try again");
-      if (retry || trouble.textContent !== error.message) fill(trouble, failure(error.message, retry));
-      if (retry) return;
-    }
-    setTimeout(again, PAUSE_MS);
-  }
-
-  setTimeout(again, PAUSE_MS);
-  return h("div", { class: "stack" }, trouble, holder);
+/** Runs `task` every second until the page is left. Its error shows until it next succeeds. */
+export function everySecond(signal, task) {
+  if (signal.aborted) return;
+  tasks.set(task, signal);
+  signal.addEventListener("abort", () => tasks.delete(task) && carryOn());
 }
+
+/** What `draw` gives, drawn again every second. After an error the last drawing stays, greyed out. */
+export async function live(signal, draw) {
+  const holder = h("div", { class: "live" }, await draw());
+  everySecond(signal, async () => patch(holder.firstChild, await draw()));
+  return holder;
+}
+
+function carryOn() {
+  halted = false;
+  fill(trouble);
+}
+
+async function tick() {
+  if (!halted && !document.hidden) {
+    const run = ([task, signal]) =>
+      task().then(
+        () => null,
+        (error) => !signal.aborted && error,
+      );
+    const error = (await Promise.all([...tasks].map(run))).find(Boolean);
+    halted = Boolean(error?.refused);
+    const retry = halted && h("button", { onclick: carryOn }, "Try again");
+    if (!error || trouble.textContent !== error.message) fill(trouble, error && failure(error.message, retry));
+  }
+  setTimeout(tick, PAUSE_MS);
+}
+
+setTimeout(tick, PAUSE_MS);

@@ -37,13 +37,16 @@ async function show(event) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
 
+  const query = Object.fromEntries([...new URLSearchParams(search)].filter(([, value]) => value));
   const slow = setTimeout(() => signal.aborted || fill(main, empty("Loading…")), SLOW_MS);
   const content = await loadOps()
-    .then(() => page({ id, query: Object.fromEntries(new URLSearchParams(search)), signal }))
-    .catch((error) => [
-      heading("This page cannot be shown"),
-      failure(error.message, h("button", { onclick: show }, "Try again")),
-    ]);
+    .then(() => page({ id, query, signal }))
+    .catch((error) => {
+      error.over?.then(() => signal.aborted || show());
+      const clear = !id && error.field in query && h("a", { href: `#/${section}` }, "Clear the filters");
+      const retry = h("button", { onclick: () => show() }, "Try again");
+      return [heading("This page cannot be shown"), failure(error.message, clear || retry)];
+    });
   clearTimeout(slow);
   if (signal.aborted) return;
 
@@ -53,7 +56,13 @@ async function show(event) {
   // Changing a filter draws the page anew, and the keyboard must stay on that filter.
   (main.querySelector("[aria-label=Filters]")?.elements[filter] ?? main).focus({ preventScroll: true });
   scrollTo(0, 0);
+  main.querySelector("[aria-invalid]")?.focus();
 }
 
 addEventListener("hashchange", show);
+// A link to the page that is open changes no address, and should still bring that page up to date.
+addEventListener("click", (event) => {
+  const plain = !(event.ctrlKey || event.metaKey || event.shiftKey);
+  if (plain && event.target.closest("a")?.href === location.href) show(event);
+});
 show();

@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { badge, h } from "./dom.js";
+import { address } from "./lists.js";
 
 /** Each op's fields, as JSON schemas. */
 export const ops = new Map();
@@ -9,24 +10,57 @@ export const ops = new Map();
 export const settings = {};
 
 const x = (...extents) => extents.flat().join("×");
-// The fields that a shape spells out are the required ones, and `batch`.
-const SHAPES = {
-  gemm: (p) => x(p.batch > 1 ? p.batch : [], p.m, p.n, p.k),
-  conv: (p) => `${x(p.n, p.c, p.input)}, ${x(p.k, p.c / p.groups, p.filter)}`,
-  im2col: (p) => `${x(p.n, p.c, p.input)}, ${x(p.filter)}`,
-  transform: (p) => x(p.batch, p.k),
+const product = (...extents) => extents.flat().reduce((all, each) => all * each);
+const SELF_EXPLAINING = ["activation", "layout", "direction", "mode"];
+
+// For each built-in op: its shape, the fields which that spells out, and the strides of packed operands.
+const NOTATIONS = {
+  gemm: {
+    shape: (p) => x(p.batch > 1 ? p.batch : [], p.m, p.n, p.k),
+    spelt: ["batch", "m", "n", "k"],
+    packed: (p) => ({
+      lda: p.trans_a ? p.m : p.k,
+      ldb: p.trans_b ? p.k : p.n,
+      ldc: p.n,
+      stride_a: p.lda * (p.trans_a ? p.k : p.m),
+      stride_b: p.ldb * (p.trans_b ? p.n : p.k),
+      stride_c: p.ldc * p.m,
+    }),
+  },
+  conv: {
+    shape: (p) => `${x(p.n, p.c, p.input)}, ${x(p.k, p.c / p.groups, p.filter)}`,
+    spelt: ["n", "c", "input", "k", "filter"],
+    packed: (p) => packedImages(p, p.k),
+  },
+  im2col: {
+    shape: (p) => `${x(p.n, p.c, p.input)}, ${x(p.filter)}`,
+    spelt: ["n", "c", "input", "filter"],
+    packed: (p) => packedImages(p, product(p.c, p.filter)),
+  },
+  transform: { shape: (p) => x(p.batch, p.k), spelt: ["batch", "k"] },
 };
+
+function packedImages(p, perPixel) {
+  const room = (axis) =>
+    p.input[axis] + p.pad[axis] + (p.pad_end ?? p.pad)[axis] - p.dilation[axis] * (p.filter[axis] - 1);
+  const pixels = p.stride.map((step, axis) => Math.ceil(room(axis) / step));
+  return { input_batch_stride: product(p.c, p.input), output_batch_stride: product(perPixel, pixels) };
+}
 
 export async function loadOps() {
   if (ops.size) return;
   const { schemas } = (await call("/openapi.json")).components;
   const name = (reference) => reference.$ref.split("/").pop();
-  const resolved = (field) => (field.$ref ? { ...schemas[name(field)], ...field } : field);
+  const resolved = ({ anyOf = [], ...field }) => {
+    const kind = { ...anyOf[0], ...field }; // an optional field is `anyOf` its type and null
+    return { ...(kind.$ref && schemas[name(kind)]), ...kind };
+  };
   for (const kind of schemas.Problem.oneOf) {
     const { op, ...fields } = schemas[name(kind)].properties;
     ops.set(op.const, Object.fromEntries(Object.entries(fields).map(([key, field]) => [key, resolved(field)])));
   }
-  Object.assign(settings, { dtypes: schemas.DType.enum, samplers: schemas.Options.properties.sampler.enum });
+  settings.dtypes = [...new Set([...ops.values()].flatMap((fields) => fields.dtype.enum))];
+  settings.samplers = schemas.Options.properties.sampler.enum;
 }
 
 export const written = (value) => (Array.isArray(value) ? x(value) : String(value));
@@ -35,36 +69,32 @@ export const written = (value) => (Array.isArray(value) ? x(value) : String(valu
 export const isStride = (field) => field.description?.includes("Packed") ?? false;
 
 export function title(problem) {
-  return `${problem.op} ${SHAPES[problem.op]?.(problem) ?? ""}`.trim();
+  return `${problem.op} ${NOTATIONS[problem.op]?.shape(problem) ?? ""}`.trim();
 }
 
-/** The dtype, and whatever else the title leaves out that is not at its default. */
+/** The names and values of the fields that a request could not leave out. */
+function stated({ op, dtype, ...rest }) {
+  const packed = NOTATIONS[op]?.packed?.(rest) ?? {};
+  const implied = (name) => [packed[name] ?? ops.get(op)?.[name]?.default].flat()[0];
+  return Object.entries(rest).filter(([name, value]) => [value].flat().some((each) => each !== implied(name)));
+}
+
+/** The dtype, and all else that the title leaves out, so that no two problems read the same. */
 export function traits(problem) {
-  const { op, dtype, ...rest } = problem;
-  const notable = ([name, value]) => {
-    const field = ops.get(op)?.[name] ?? {};
-    if (isStride(field)) return value !== (packedRows(problem)[name] ?? value);
-    if (op in SHAPES && (name === "batch" || !("default" in field))) return false;
-    return [value].flat().some((each) => each !== [field.default].flat()[0]);
-  };
   const words = ([name, value]) => {
     if (value === true) return name;
-    return typeof value === "string" ? value : `${name} ${written(value)}`;
+    return SELF_EXPLAINING.includes(name) ? value : `${name} ${written(value)}`;
   };
-  return [
-    badge(dtype, "dtype"),
-    ...Object.entries(rest)
-      .filter(notable)
-      .map(words)
-      .map((each) => badge(each)),
-  ];
-}
-
-/** Logs often hold products that differ only in these. */
-function packedRows(p) {
-  return { lda: p.trans_a ? p.m : p.k, ldb: p.trans_b ? p.k : p.n, ldc: p.n };
+  const untold = stated(problem).filter(([name]) => !NOTATIONS[problem.op]?.spelt.includes(name));
+  return [badge(problem.dtype, "dtype"), untold.map((field) => badge(words(field)))];
 }
 
 export function summary(problem, href) {
   return h("div", { class: "problem" }, h(href ? "a" : "strong", { href }, title(problem)), traits(problem));
+}
+
+/** Where the form opens with the problem of a job, miss or result. */
+export function formAddress({ problem, device }, more = {}) {
+  const fields = Object.fromEntries(stated(problem).map(([name, value]) => [name, written(value)]));
+  return address("/", { op: problem.op, dtype: problem.dtype, ...fields, device: device.key, ...more });
 }

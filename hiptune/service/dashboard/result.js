@@ -1,55 +1,112 @@
 // One result's page.
 
-import { call, download, text } from "./api.js";
-import { action, card, facts, h, heading, note, table } from "./dom.js";
-import { bandwidth, bytes, count, duration, figure, flops, moment } from "./format.js";
-import { title, traits, written } from "./problems.js";
-import { warnings } from "./results.js";
+import { call, download, send, text } from "./api.js";
+import { action, card, facts, failure, h, heading, note, notice, table } from "./dom.js";
+import { bandwidth, bytes, count, deviceName, duration, figure, flops, moment } from "./format.js";
+import { formAddress, title, traits, written } from "./problems.js";
+import { bestLink, isFormer, tunedAt, warnings } from "./results.js";
 import { rooflineCard } from "./roofline.js";
 import { failuresCard, parametersCard, progressCard } from "./trials.js";
 
 const BINARIES = { hip: "hsaco", cuda: "cubin", cpu: "so" };
 
-export async function resultPage({ id, signal }) {
+export async function resultPage({ id, query, signal }) {
   const path = `/results/${id}`;
   const [result, trials, source, devices] = await Promise.all([
     call(path),
     call(`${path}/trials`),
-    text(`${path}/source`),
+    text(`${path}/source`).then(sourceView, (error) => failure(error.message)), // a damaged result can still be deleted
     call("/devices"),
   ]);
   const device = devices.find(({ key }) => key === result.device.key);
   const charts = result.timing && [
-    figures(result),
+    figures(result, trials),
     h("div", { class: "columns" }, progressCard(trials, signal), rooflineCard(result, device, signal)),
     parametersCard(result, trials, signal),
   ];
   return [
-    heading(title(result.problem), traits(result.problem), warnings(result)),
     h(
       "div",
       { class: "row apart" },
-      note(`${result.template} on ${result.device.name} · `, moment(result.created_at)),
+      heading(title(result.problem), traits(result.problem), warnings(result)),
+      h(
+        "div",
+        { class: "row" },
+        searchLink(result, "button"),
+        result.match === "exact" && deleteButton(result, signal),
+      ),
+    ),
+    h(
+      "div",
+      { class: "row apart" },
+      note(`${result.template} on ${deviceName(result.device)} · `, moment(tunedAt(result))),
       downloads(result, path),
     ),
+    notices(result, device, query.stored),
     charts,
     launchCard(result),
     h("div", { class: "columns" }, card("Problem", listed(result.problem), operands(result)), originCard(result)),
     failuresCard(trials),
-    card("Source", h("pre", { tabindex: 0, role: "region", "aria-label": "Source code" }, source)),
+    card("Source", source),
   ];
 }
 
-function figures({ timing, search }) {
+const sourceView = (source) => h("pre", { tabindex: 0, role: "region", "aria-label": "Source code" }, source);
+
+function searchLink(result, kind) {
+  const href = formAddress(result, { force: true });
+  return h("a", { href, class: kind }, result.match === "exact" ? "Search again" : "Tune");
+}
+
+function deleteButton(result, signal) {
+  const sequel = isFormer(result)
+    ? "The current best stays."
+    : "The problem's next best result takes over. With none, the problem is no longer tuned.";
+  const remove = async () => {
+    if (!confirm(`Delete this result of ${title(result.problem)} for good?\n\n${sequel}`)) return;
+    await send(`/results/${result.id}`, { method: "DELETE" });
+    if (!signal.aborted) location.replace("#/results");
+  };
+  return action("Delete", remove, { class: "bad" });
+}
+
+/** `answered` says that this result was the answer to a request to tune. */
+function notices(result, device, answered) {
+  const change =
+    result.compiler === device.compiler
+      ? `its template, ${result.template}, has changed or been removed since its search`
+      : `it was compiled by ${result.compiler}, and the device now has ${device.compiler}`;
+  return [
+    answered && notice("No search ran, because this stored result answers the request. ", searchLink(result)),
+    isFormer(result) && notice("This is a former winner: look-ups now get another result. ", bestLink(result)),
+    result.stale && notice(`This result is stale: ${change}. It still works, but a new search may do better.`),
+  ];
+}
+
+function figures({ timing, search, template }, trials) {
+  // The charts show the trials of every search that ended in this result. Once those are pruned, a summary is left.
+  const failures = trials.filter((trial) => trial.outcome !== "ok");
+  const tally = trials.length ? { trials: trials.length, failed: failures.length } : search;
   const all = {
     "Median time": duration(timing.median_us),
     Arithmetic: timing.tflops > 0 && flops(timing.tflops),
     "Memory traffic": bandwidth(timing.gbytes_per_s),
-    "Gain over the default": timing.default_us && `${figure(timing.default_us / timing.median_us)}×`,
-    Trials: search && count(search.trials),
-    Search: search && duration(search.seconds * 1e6),
+    "Gain over the default": gain(
+      timing,
+      failures.some((trial) => trial.template === template),
+    ),
+    Trials: tally && [count(tally.trials), h("small", {}, `${tally.failed ? count(tally.failed) : "none"} failed`)],
+    "Latest search": search && duration(search.seconds * 1e6),
   };
   return facts(all, "figures");
+}
+
+function gain({ default_us, median_us }, mayHaveFailed) {
+  const because = (reason) => h("small", {}, `The default config ${reason}`);
+  if (!default_us)
+    return ["Not measured", because(`${mayHaveFailed ? "failed, or " : ""}was not tried before the search ended`)];
+  if (default_us < 1.01 * median_us) return ["None", because("is as fast")];
+  return [`${figure(default_us / median_us)}× faster`, because(`took ${duration(default_us)}`)];
 }
 
 function downloads(result, path) {

@@ -1,11 +1,13 @@
 // The list of results.
 
 import { call } from "./api.js";
-import { badge, empty, h, heading, table } from "./dom.js";
-import { bandwidth, duration, flops, moment } from "./format.js";
-import { ANY, deviceField, select } from "./forms.js";
-import { filters, PAGE, pager } from "./lists.js";
+import { badge, empty, h, heading, note, table } from "./dom.js";
+import { bandwidth, deviceName, duration, flops, moment } from "./format.js";
+import { ANY, select } from "./forms.js";
+import { deviceFilter, filters, PAGE, pager } from "./lists.js";
 import { ops, settings, summary } from "./problems.js";
+
+const STALE = "A stale result's template or compiler has changed since its search, so a new search may do better.";
 
 export async function resultsPage({ query }) {
   const [page, devices, templates] = await Promise.all([
@@ -13,40 +15,57 @@ export async function resultsPage({ query }) {
     call("/devices"),
     call("/templates"),
   ]);
-  const choose = (name, label, choices) => select(name, label, choices, query[name]);
+  // The service takes other spellings too, such as `GEMM`, `half` and `yes`.
+  const dtype = query.dtype && (page.items[0]?.problem.dtype ?? query.dtype.toLowerCase());
+  const flag = (text) => text && String(/^(1|t|y|on)/i.test(text));
   const controls = filters(
     "/results",
-    choose("op", "Operation", [ANY, ...ops.keys()]),
-    choose("dtype", "Type", [ANY, ...settings.dtypes]),
-    choose("template", "Template", [ANY, ...templates.map(({ name }) => name).sort()]),
-    deviceField(devices, { any: true, chosen: query.device }),
-    choose("stale", "Freshness", [ANY, ["false", "current"], ["true", "stale"]]),
-    choose("best", "Former winners", [
-      ["", "hidden"],
-      ["false", "shown"],
-    ]),
+    select("op", "Operation", [ANY, ...ops.keys()], query.op?.toLowerCase()),
+    select("dtype", "Type", [ANY, ...settings.dtypes], dtype),
+    select("template", "Template", [ANY, ...templates.map(({ name }) => name).sort()], query.template?.toLowerCase()),
+    deviceFilter(devices, query.device),
+    select("stale", "Freshness", [ANY, ["false", "fresh"], ["true", "stale"]], flag(query.stale)),
+    flag(query.due) === "true" && select("due", "Due for a search", [ANY, ["true", "due"]], "true"),
+    select(
+      "best",
+      "Former winners",
+      [
+        ["", "hidden"],
+        ["false", "shown"],
+      ],
+      flag(query.best) === "false" && "false",
+    ),
   );
   const none = Object.keys(query).length
     ? empty("No result matches. ", h("a", { href: "#/results" }, "Clear the filters"))
     : empty("Nothing is tuned yet. ", h("a", { href: "#/" }, "Tune a problem"));
   const list = table(page.items, {
     Problem: (result) => summary(result.problem, `#/results/${result.id}`),
-    Device: (result) => result.device.name,
-    Template: (result) => [result.template, " ", warnings(result)],
+    Device: (result) => deviceName(result.device),
+    Template: (result) => h("div", { class: "marks" }, result.template, warnings(result), bestLink(result)),
     Time: ({ timing }) => timing && duration(timing.median_us),
     Rate: ({ timing }) => timing && (timing.tflops ? flops(timing.tflops) : bandwidth(timing.gbytes_per_s)),
-    Tuned: (result) => moment(result.created_at),
+    Tuned: (result) => moment(tunedAt(result)),
   });
   return [
     heading("Results"),
     controls,
     h("div", { class: "card stack" }, page.items.length ? list : none, pager("/results", query, page.next)),
+    page.items.some((result) => result.stale) && note(STALE, " Until then it is still served, and still works."),
   ];
 }
 
+/** A later search that keeps the winner leaves its `created_at` as it was. */
+export const tunedAt = (result) => result.search?.finished_at ?? result.created_at;
+
+export const isFormer = (result) => Boolean(result.best_id) && result.best_id !== result.id;
+
+export const bestLink = (result) => isFormer(result) && h("a", { href: `#/results/${result.best_id}` }, "Current best");
+
 export function warnings(result) {
   return [
-    result.stale && badge("stale", "warning"),
+    isFormer(result) && badge("former winner", "warning"),
+    result.stale && h("span", { class: "badge warning", title: STALE }, "stale"),
     result.search?.complete === false && badge("search cancelled", "warning"),
     !result.verified && badge(`unverified ${result.match} plan`, "warning"),
   ];

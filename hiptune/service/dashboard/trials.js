@@ -116,7 +116,7 @@ export function failuresCard(trials) {
   const list = table(failed.slice(0, MOST_FAILURES), {
     Outcome: (trial) => badge(trial.outcome, "failed"),
     Config: (trial) => `${trial.template}: ${settingsOf(trial).join(", ")}`,
-    Detail: (trial) => trial.detail,
+    Detail: (trial) => h("pre", { tabindex: 0 }, trial.detail),
   });
   const rest = failed.length > MOST_FAILURES && note(`These are the first ${MOST_FAILURES}.`);
   const summary = h("summary", {}, counted(failed.length, "failed trial"));

@@ -2,9 +2,11 @@
 
 import { call } from "./api.js";
 import { card, failure, fill, h, heading, note } from "./dom.js";
-import { budgetFields, deviceField, fields, form, input, select, several } from "./forms.js";
+import { followJobs } from "./following.js";
+import { blame, budgetFields, fields, form, input, offerDevices, select, several } from "./forms.js";
 import { latestJobs, submit } from "./jobs.js";
-import { isStride, ops, settings, written } from "./problems.js";
+import { live } from "./live.js";
+import { formAddress, isStride, ops, settings, written } from "./problems.js";
 import { report, uploadForm } from "./upload.js";
 
 // For each built-in op: what it computes, and the fields to show first, with a label and perhaps an example.
@@ -13,8 +15,10 @@ const WINDOW = {
   filter: ["Filter size", "3x3"],
   stride: ["Stride"],
   pad: ["Padding"],
+  pad_end: ["At the end"],
   layout: ["Layout"],
 };
+const HINTS = { pad_end: "as pad" }; // for defaults that depend on another field
 const IMAGES = { n: ["Images", 1], c: ["Channels", 16] };
 const GUIDES = {
   gemm: {
@@ -39,50 +43,52 @@ const GUIDES = {
   },
 };
 
-export async function tunePage({ signal }) {
-  const [devices, jobs] = await Promise.all([call("/devices"), latestJobs(signal)]);
+// The forms outlive their page, so that what was typed is still there after a look at another.
+let forms = null;
+let visit = null; // the signal of the latest visit to this page
+let complaint = null;
+
+/** Opens the form with the problem of a miss, and with the service's `error` beside its field. */
+export function openForm(miss, error) {
+  complaint = error;
+  location.hash = formAddress(miss);
+}
+
+export async function tunePage({ query, signal }) {
+  visit = signal;
+  forms ??= { problem: problemForm(), log: uploadForm() };
+  const warning = async () => {
+    const devices = await call("/devices");
+    for (const each of Object.values(forms)) offerDevices(each, devices);
+    const idle = !devices.some((device) => device.workers);
+    return h("div", {}, idle && failure("No worker is alive, so nothing can be tuned now."));
+  };
+  const [workers, jobs] = await Promise.all([live(signal, warning), latestJobs(signal)]);
+  if (query.op && !signal.aborted) {
+    forms.problem.load(query);
+    history.replaceState(null, "", "#/"); // or Back would undo whatever is changed from here on
+    if (complaint) blame(forms.problem, complaint);
+  }
+  complaint = null;
+  followJobs(signal);
   return [
     heading("Tune"),
-    !devices.some((device) => device.workers) && failure("No worker is alive, so nothing can be tuned now."),
-    h(
-      "div",
-      { class: "columns wide-first" },
-      card("A problem", problemForm(devices)),
-      card("A log", uploadForm(devices)),
-    ),
+    workers,
+    h("div", { class: "columns wide-first" }, card("A problem", forms.problem), card("A log", forms.log)),
     report,
     card("Latest jobs", jobs),
   ];
 }
 
-function problemForm(devices) {
+/** The form's `load` puts a problem in it, and leaves the search's settings as they are. */
+function problemForm() {
   const [about, first, rest] = [note(), fields(), fields()];
   const opField = select("op", "Operation", [...ops.keys()]);
-  const choose = () => {
-    const op = opField.querySelector("select").value;
-    const schema = ops.get(op);
-    const guide = GUIDES[op]?.first ?? Object.fromEntries(Object.keys(schema).map((name) => [name, []]));
-    const shown = { dtype: ["Type"], ...guide };
-    fill(about, GUIDES[op]?.about);
-    fill(
-      first,
-      Object.entries(shown).map(([name, words]) => problemField(name, schema[name], ...words)),
-    );
-    fill(
-      rest,
-      Object.keys(schema)
-        .filter((name) => !shown[name])
-        .map((name) => problemField(name, schema[name])),
-    );
-  };
-  opField.onchange = choose;
-  choose();
   const search = fields(
     budgetFields(),
     select("sampler", "Sampler", settings.samplers),
     input("seed", "Seed", { placeholder: 0, inputmode: "numeric" }),
     input("templates", "Templates, by name", { placeholder: "all" }),
-    input("force", "Search even if a result is stored", { type: "checkbox" }),
   );
   const more = h(
     "details",
@@ -90,20 +96,64 @@ function problemForm(devices) {
     h("summary", {}, "More fields, and the search"),
     h("div", { class: "stack" }, rest, search),
   );
-  return form("Tune", tune, fields(opField, deviceField(devices)), about, first, more);
+  const force = input("force", "Search even if a result is stored", { type: "checkbox" });
+  const element = form("Tune", tune, fields(opField, select("device", "Device", [])), about, first, more, force);
+  const controls = element.elements;
+
+  // Each op keeps its own fields, since `n` and `k` mean other things to another op.
+  const kept = new Map();
+  const choose = (op) => {
+    if (!kept.has(op)) kept.set(op, opFields(op));
+    fill(about, GUIDES[op]?.about);
+    fill(first, kept.get(op).first);
+    fill(rest, kept.get(op).rest);
+  };
+  opField.onchange = () => {
+    const { value, selectedOptions } = controls.dtype;
+    const picked = !selectedOptions[0].defaultSelected;
+    choose(controls.op.value);
+    if (picked && ops.get(controls.op.value).dtype.enum.includes(value)) controls.dtype.value = value;
+  };
+  element.load = ({ op, device, force, ...given }) => {
+    if (!ops.has(op)) throw new Error(`This service has no operation "${op}".`);
+    kept.set(op, opFields(op, given));
+    choose((controls.op.value = op));
+    if (device) controls.device.value = device;
+    controls.force.checked = force === "true";
+    more.open ||= Object.keys(given).some((name) => rest.contains(controls[name]));
+  };
+  choose(controls.op.value);
+  return element;
+}
+
+/** With the `given` values, or else with the guide's example. */
+function opFields(op, given) {
+  const schema = ops.get(op);
+  const guide = GUIDES[op]?.first ?? Object.fromEntries(Object.keys(schema).map((name) => [name, []]));
+  const shown = { dtype: ["Type"], ...guide };
+  const field = (name) => {
+    const [words, example] = shown[name] ?? [];
+    return problemField(name, schema[name], words, given ? given[name] : example);
+  };
+  const others = Object.keys(schema).filter((name) => !shown[name]);
+  return { first: Object.keys(shown).map(field), rest: others.map(field) };
 }
 
 /** The label ends in the API's name for the field, which is what an error quotes. */
-function problemField(name, schema, words, example) {
+function problemField(name, schema, words, value) {
   const label = [words && `${words} `, h("code", {}, name)];
-  if (schema.enum) return select(name, label, schema.enum, schema.default);
-  if (schema.type === "boolean") return input(name, label, { type: "checkbox", checked: schema.default });
-  return input(name, label, {
-    value: example,
-    placeholder: isStride(schema) ? "packed" : written(schema.default ?? ""),
-  });
+  const unset = schema.default == null ? [["", "default"]] : [];
+  if (schema.enum) return select(name, label, [...unset, ...schema.enum], value ?? schema.default);
+  if (schema.type === "boolean") {
+    return input(name, label, { type: "checkbox", checked: value ? value === "true" : schema.default });
+  }
+  const hint = isStride(schema) ? "packed" : (HINTS[name] ?? written(schema.default ?? ""));
+  return input(name, label, { value, placeholder: hint });
 }
 
-async function tune({ seconds, trials, templates, ...body }) {
-  location.hash = await submit({ ...body, budget: { seconds, trials }, templates: several(templates) });
+async function tune({ seconds, trials, templates, ...body }, outcome) {
+  const asked = visit;
+  const { job, address } = await submit({ ...body, budget: { seconds, trials }, templates: several(templates) });
+  if (!asked.aborted) location.hash = address;
+  else fill(outcome, h("a", { href: address }, job ? "The last request was queued" : "The last one was tuned already"));
 }

@@ -2,24 +2,26 @@
 
 import { call } from "./api.js";
 import { badge, card, empty, fill, h, note, table } from "./dom.js";
+import { jobCell } from "./following.js";
 import { count, counted } from "./format.js";
-import { budgetFields, deviceField, fields, form, input, select, several } from "./forms.js";
-import { summary } from "./problems.js";
+import { budgetFields, fields, form, input, select, several } from "./forms.js";
+import { storedAddress } from "./jobs.js";
+import { formAddress, summary } from "./problems.js";
 
 /** It outlives its page, so that it is still there after a look at one of its jobs. */
 export const report = h("div", { class: "stack", tabindex: -1 });
 
-export function uploadForm(devices) {
+export function uploadForm() {
   return form(
     "Upload",
     upload,
     note("MIOpenDriver, rocBLAS or hipBLASLt logs, TunableOp results, ONNX models, JSON Lines or CSV."),
     input("file", "File", { type: "file", required: true }),
     fields(
-      select("layout", "Convolution layout", [["", "as the file says"], "nchw", "nhwc"]),
-      deviceField(devices),
+      select("layout", "Convolution layout", [["", "unchanged"], "nchw", "nhwc"]),
+      select("device", "Device", []),
       budgetFields(),
-      input("onnx_dim", "ONNX dimensions", { placeholder: "none, or batch=8" }),
+      input("onnx_dim", "ONNX dimensions", { placeholder: "as batch=8" }),
     ),
     input("tune", "Tune the problems that it holds", { type: "checkbox", checked: true }),
   );
@@ -32,7 +34,7 @@ async function upload({ file, onnx_dim, ...rest }) {
   const found = table(problems, {
     Problem: (entry) => summary(entry.problem),
     Calls: (entry) => count(entry.count),
-    Outcome: outcome,
+    Outcome: (entry) => outcome(entry, { key: query.device ?? "" }),
   });
   const remarks = table(notes, {
     Line: (each) => each.line,
@@ -47,8 +49,10 @@ async function upload({ file, onnx_dim, ...rest }) {
   ).focus();
 }
 
-function outcome({ job, result, error }) {
-  if (error) return h("span", { class: "bad" }, error);
-  if (result) return h("a", { href: `#/results/${result}` }, "Already tuned");
-  return job ? h("a", { href: `#/jobs/${job}` }, "Queued") : "Not queued";
+function outcome({ problem, job, result, error }, device) {
+  if (job) return jobCell({ id: job, state: "queued" });
+  const form = (words, more) => h("a", { href: formAddress({ problem, device }, more) }, words);
+  if (result)
+    return [h("a", { href: storedAddress(result) }, "Already tuned"), " · ", form("Search again", { force: true })];
+  return [h("span", { class: error && "bad" }, error ?? "Not queued."), " ", form("Open in the form")];
 }
