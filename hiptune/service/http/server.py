@@ -4,7 +4,6 @@ import asyncio
 import socket
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hiptune.model.errors import HiptuneError
 from hiptune.service.core import Service
@@ -17,33 +16,19 @@ FLUSH_SECONDS = 5.0
 MAX_HEAD_BYTES = 64 * 1024
 
 
-class _Http(HttpToolsProtocol):
-    """uvicorn's fast parser would gather headers without end, before anyone has asked for a token."""
-
-    _gathered = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._gathered += len(data)
-        super().data_received(data)
-        if self._gathered > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The address and headers are over the limit of {MAX_HEAD_BYTES} bytes.")
-
-    def on_headers_complete(self) -> None:
-        self._gathered = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._gathered = 0
-        super().on_body(body)
-
-
 class Server(uvicorn.Server):
     def __init__(self, service: Service, access: Access | None = None) -> None:
         self.room = WaitingRoom(service.database)
         self._miss_counter = service.miss_counter
         app = create_app(service, self.room, access or Access())
         config = uvicorn.Config(
-            app, http=_Http, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            app,
+            http="h11",  # uvicorn's other parser would gather headers without end
+            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
         super().__init__(config)
 
