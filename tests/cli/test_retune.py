@@ -14,10 +14,12 @@ import hiptune
 from hiptune import Client
 from hiptune.db import fleet
 from hiptune.db.database import Database
+from hiptune.kernels import registry
+from tests.exports.stored import run
 from tests.service.bare import AMD, answer, store
 from tests.service.running import GEMM, Process, Served
 
-EDIT = "// A later release.\n"
+EDIT = "constexpr int A_LATER_RELEASE = 1;\n"
 TRANSFORM = {"op": "transform", "shape": "2x4"}
 
 
@@ -83,3 +85,17 @@ def test_a_local_retune_sees_a_new_compiler_and_skips_other_machines(before, db)
     assert lines[0].startswith(f"[1/3] gemm m=24 n=20 k=12 on {AMD.device.key}: skipped")
     assert (lines[-1], status) == ("Tuned 2 of 3 stale results again, 1 skipped.", 1)
     assert retune("--db", db, "--device", olds[0]["device"]["key"]) == (["No result is stale."], 0)
+
+
+def test_a_new_template_gets_its_chance_once(tmp_path):
+    db, others = tmp_path / "hiptune.db", [name for name in registry.templates() if name != "explicit_gemm"]
+    run(f"tune conv 1x4x6x6,4x4x3x3 --template implicit_gemm --trials 1 --backend cpu --db {db}")
+    with closing(Database(db)) as database:
+        with database.write() as connection:  # as if `explicit_gemm` had been installed since
+            known = "json_set(document, '$.search.known_templates', json(?))"
+            connection.exec_driver_sql(f"UPDATE results SET document = {known}", (json.dumps(others),))
+        assert "Tuned 1 of 1" in run(f"retune --trials 1 --backend cpu --db {db}").stdout
+        with database.read() as connection:
+            tried = connection.exec_driver_sql("SELECT json_extract(document, '$.template') FROM trials").scalars()
+            assert list(tried) == ["implicit_gemm", "explicit_gemm"]
+    assert run(f"retune --backend cpu --db {db}").stdout == "No result is stale.\n"
