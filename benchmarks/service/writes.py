@@ -56,7 +56,7 @@ def _costs(service: Service, jobs: int) -> dict[str, list[tuple[float, float]]]:
     origin = {"template": template.name, "template_sha256": template.sha256, "compiler": device.compiler}
     configs = map(space.config, range(_BEATS * _TRIALS_PER_BEAT))
     trials = tuple(Trial(config=config, outcome="ok", time_us=100 / 7, **origin) for config in configs)
-    dispatcher = RemoteDispatcher(service.database, service.catalog, service.doorbell)
+    dispatcher = RemoteDispatcher(service.database, service.catalog, service.doorbell, service.leases)
     for step in range(jobs):
         problem = stock.resized(layer, step)
         answer = stock.answer(problem, device, default).model_copy(update={"binary": _BINARY})

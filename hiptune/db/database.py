@@ -1,5 +1,6 @@
 """Opening the database, and its transactions."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,8 +14,11 @@ from sqlalchemy import Connection, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from hiptune.db import postgres, sqlite
+from hiptune.db.failures import WriteFailures
 from hiptune.db.location import locate, shown
 from hiptune.model.errors import HiptuneError
+
+MIN_FREE_BYTES = 2**20  # about what one search stores
 
 _migrating = threading.Lock()  # Alembic keeps its context in a global
 
@@ -36,6 +40,7 @@ class Database:
         self.name = shown(place)
         self.path = place if isinstance(place, Path) else None
         self._writing = threading.Lock()
+        self.write_failures = WriteFailures()
         self._engine = sqlite.engine(place) if isinstance(place, Path) else postgres.engine(place)
         try:
             self._migrate()
@@ -65,9 +70,22 @@ class Database:
         begin = (postgres.BEGIN_ALONE if alone else postgres.BEGIN) if self.networked else sqlite.BEGIN
         # Threads queue on our lock: SQLite's own wait is a sleep with growing intervals, and PostgreSQL's takes up a
         # connection.
-        with self._writing if alone else nullcontext(), self.read() as connection, connection.begin():
-            connection.exec_driver_sql(begin)
-            yield connection
+        with self._writing if alone else nullcontext(), self.read() as connection:
+            try:
+                with connection.begin():
+                    connection.exec_driver_sql(begin)
+                    yield connection
+            except HiptuneError as error:
+                if error.code == "storage":
+                    self.write_failures.note(error.detail)
+                raise
+
+    def check_writable(self) -> None:
+        """Raises if a write has just failed, or the next is about to. It writes nothing itself."""
+        if self.path and shutil.disk_usage(self.path.parent).free < MIN_FREE_BYTES:
+            raise HiptuneError("The database's disk is full.", "storage")
+        if cause := self.write_failures.recent:
+            raise HiptuneError(cause, "storage")
 
     def close(self) -> None:
         self._engine.dispose()

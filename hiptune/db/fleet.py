@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 
-from sqlalchemy import ColumnElement, Connection, delete, func, null, select, update
+from sqlalchemy import ColumnElement, Connection, case, delete, func, null, select, true, update
 
 from hiptune.db.tables import devices, jobs, workers
 from hiptune.db.upsert import upsert
@@ -56,6 +56,18 @@ def roster(connection: Connection) -> defaultdict[str, list[LiveWorker]]:
 def live_workers(connection: Connection) -> Counter[str]:
     """How many workers each device key has."""
     return Counter({device_key: len(alive) for device_key, alive in roster(connection).items()})
+
+
+def discount_outage(connection: Connection, began_at: float, most_seconds: float) -> None:
+    """Give each lease and each worker back the time that it had left then, up to a limit."""
+    now = time.time()
+    for column, lasts, which in (
+        (jobs.c.lease_until, 0.0, jobs.c.state == "running"),
+        (workers.c.seen_at, SILENCE_SECONDS, true()),
+    ):
+        left = column + lasts - began_at
+        moved = now - lasts + case((left < most_seconds, left), else_=most_seconds)
+        connection.execute(update(column.table).where(which, column < moved).values({column: moved}))
 
 
 def last_heard(connection: Connection) -> float:

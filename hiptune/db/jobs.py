@@ -16,7 +16,7 @@ from hiptune.db.paging import AnyRow, read_page
 from hiptune.db.tables import devices, jobs
 from hiptune.db.tables import results as results_table
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.model.job import Claim, Job, JobState, Lease, TuneRequest, WorkerInfo
+from hiptune.model.job import Claim, Job, JobState, Lease, Lost, TuneRequest, WorkerInfo
 from hiptune.model.ops import parse_problem
 from hiptune.model.page import Page
 from hiptune.model.problem import Problem
@@ -32,7 +32,7 @@ _JOBS = (
     .outerjoin(results_table, jobs.c.result_id == results_table.c.id)
 )
 _UNFINISHED = jobs.c.state.in_(["queued", "running"])
-_NO_LEASE = {"worker_id": None, "lease_token": None, "lease_until": None}
+_NO_LEASE = {"worker_id": None, "lease_token": None, "lease_until": None, "excused": False}
 
 
 def get(connection: Connection, job_id: str) -> Job | None:
@@ -117,7 +117,7 @@ def submit(
 def cancel(connection: Connection, job_id: str) -> None:
     """End a queued job now. A running one ends when its worker, told at the next heartbeat, reports."""
     connection.execute(update(jobs).where(jobs.c.id == job_id, _UNFINISHED).values(cancelling=True))
-    unattended = (jobs.c.state == "queued") | _lapsed()
+    unattended = (jobs.c.state == "queued") | _lapsed(time.time())
     _finish(connection, (jobs.c.id == job_id) & unattended, "cancelled")
 
 
@@ -164,7 +164,9 @@ def held_by(connection: Connection, worker_id: str) -> Claim | None:
 
 def heartbeat(connection: Connection, lease: Lease, progress: Progress, tried: Sequence[Trial] = ()) -> bool:
     """Renew a lease, store its search's latest trials, and say whether that should go on."""
-    renewal = {"lease_until": time.time() + SILENCE_SECONDS, "progress": progress.model_dump_json()}
+    until = time.time() + SILENCE_SECONDS
+    later = case((jobs.c.lease_until > until, jobs.c.lease_until), else_=until)  # this may land late, after a freeze
+    renewal = {"lease_until": later, "excused": False, "progress": progress.model_dump_json()}
     connection.execute(update(jobs).where(_held(lease)).values(renewal))
     row = connection.execute(select(jobs).where(_held(lease))).first()
     if row and tried:
@@ -189,6 +191,8 @@ def report(connection: Connection, lease: Lease, report: Report) -> str | None:
     result_id = result.id if result else None
     if row.cancelling and not (result and result.complete):
         _finish(connection, _held(lease), "cancelled", result_id=result_id)
+    elif isinstance(report, Lost):
+        _requeue(connection, _held(lease), f"Its search died in each of {MAX_ATTEMPTS} attempts. {report.error}")
     elif result:
         progress = Progress(
             fraction=1.0,
@@ -203,30 +207,33 @@ def report(connection: Connection, lease: Lease, report: Report) -> str | None:
 
 def release(connection: Connection, worker_id: str) -> None:
     """Queue a stopping worker's job again. An orderly stop is not the job's fault and costs no attempt."""
-    held = _running_on(worker_id)
-    _finish(connection, held & jobs.c.cancelling, "cancelled")
-    _note_all(connection, held, "released")
-    requeued = {"state": "queued", "attempts": jobs.c.attempts - 1}
-    connection.execute(update(jobs).where(held).values(requeued | _NO_LEASE))
+    _release(connection, _running_on(worker_id))
 
 
-def resume_leases(connection: Connection, paused_at: float, most_seconds: float) -> None:
-    """Give each lease back the time that it had left then, up to a limit."""
-    now, left = time.time(), jobs.c.lease_until - paused_at
-    until = now + case((left < most_seconds, left), else_=most_seconds)
-    ending = (jobs.c.state == "running") & (jobs.c.lease_until < until)
-    connection.execute(update(jobs).where(ending).values(lease_until=until))
+def excuse(connection: Connection) -> None:
+    """The service is stopping, so it will not hear of workers that stop with it. Their next heartbeat undoes this."""
+    connection.execute(update(jobs).where(jobs.c.state == "running", ~_lapsed(time.time())).values(excused=True))
 
 
-def requeue_lapsed(connection: Connection) -> None:
-    """Queue the jobs of workers that fell silent again, or end those that have had all their attempts."""
-    lapsed = _lapsed()
-    if not _note_all(connection, lapsed, "lapsed"):
-        return
-    _finish(connection, lapsed & jobs.c.cancelling, "cancelled")
-    error = f"Its worker died or fell silent in each of {MAX_ATTEMPTS} attempts."
-    _finish(connection, lapsed & (jobs.c.attempts >= MAX_ATTEMPTS), "failed", error=error)
-    connection.execute(update(jobs).where(lapsed).values(state="queued", **_NO_LEASE))
+def requeue_lapsed(connection: Connection, now: float) -> None:
+    """Queue the jobs of workers that fell silent again."""
+    if connection.execute(select(jobs.c.id).where(_lapsed(now)).with_for_update()).all():
+        _release(connection, _lapsed(now) & jobs.c.excused)
+        _requeue(connection, _lapsed(now), f"Its worker died or fell silent in each of {MAX_ATTEMPTS} attempts.")
+
+
+def _release(connection: Connection, which: ColumnElement[bool]) -> None:
+    _finish(connection, which & jobs.c.cancelling, "cancelled")
+    _note_all(connection, which, "released")
+    connection.execute(update(jobs).where(which).values(state="queued", attempts=jobs.c.attempts - 1, **_NO_LEASE))
+
+
+def _requeue(connection: Connection, which: ColumnElement[bool], error: str) -> None:
+    """At the cost of an attempt. A job that has had them all fails with `error`."""
+    _note_all(connection, which, "lapsed")
+    _finish(connection, which & jobs.c.cancelling, "cancelled")
+    _finish(connection, which & (jobs.c.attempts >= MAX_ATTEMPTS), "failed", error=error)
+    connection.execute(update(jobs).where(which).values(state="queued", **_NO_LEASE))
 
 
 def _by_device(connection: Connection, state: JobState) -> Counter[str]:
@@ -254,12 +261,10 @@ def _finish(connection: Connection, which: ColumnElement[bool], state: Step, **c
     connection.execute(update(jobs).where(which).values(**ended, **_NO_LEASE, **columns))
 
 
-def _note_all(connection: Connection, which: ColumnElement[bool], step: Step, error: str | None = None) -> bool:
-    """Says whether there are any such jobs. They are locked, so that no heartbeat makes the note untrue."""
-    rows = connection.execute(select(jobs).where(which).with_for_update()).all()
-    for row in rows:
+def _note_all(connection: Connection, which: ColumnElement[bool], step: Step, error: str | None = None) -> None:
+    """The jobs are locked, so that no heartbeat makes the note untrue."""
+    for row in connection.execute(select(jobs).where(which).with_for_update()).all():
         note(connection, Change(step, row.id, row.device_key, row.worker_id, _age(row), error))
-    return bool(rows)
 
 
 def _age(job: AnyRow) -> float:
@@ -274,8 +279,8 @@ def _running_on(worker_id: str) -> ColumnElement[bool]:
     return (jobs.c.state == "running") & (jobs.c.worker_id == worker_id)
 
 
-def _lapsed() -> ColumnElement[bool]:
-    return (jobs.c.state == "running") & (jobs.c.lease_until < time.time())
+def _lapsed(now: float) -> ColumnElement[bool]:
+    return (jobs.c.state == "running") & (jobs.c.lease_until < now)
 
 
 def _read(row: AnyRow) -> Job:

@@ -5,6 +5,8 @@ from hiptune.model.record import Record
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
 
+MAX_TRIALS_PER_MESSAGE = 500
+
 
 class Greeting(Record):
     worker: WorkerInfo

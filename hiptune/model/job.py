@@ -132,6 +132,10 @@ class Claim(Record):
     task: Task
 
 
+class Lost(Report):
+    """The process that searched has died, as `error` says. Its job is resumed as a killed worker's is."""
+
+
 class Dispatcher(Protocol):
     """All that a worker knows of the service."""
 

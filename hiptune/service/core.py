@@ -29,6 +29,7 @@ from hiptune.service.fallback.misses import MissCounter
 from hiptune.service.fallback.planner import Planner
 from hiptune.service.jobs import journal
 from hiptune.service.jobs.dispatch import Doorbell
+from hiptune.service.jobs.leases import Leases
 from hiptune.tuner.admission import admit
 
 # A miss is not queued again for this long after its job failed or was cancelled, however often it is asked for.
@@ -49,6 +50,7 @@ class Service:
         self.max_queued = max_queued  # for each device
         self.catalog = Catalog(database)
         self.doorbell = Doorbell()
+        self.leases = Leases(database, has_fleet)
         self.miss_counter = MissCounter(database)
         self._fallbacks = Fallbacks(database, self.catalog, planner or Planner())
 
@@ -163,7 +165,7 @@ class Service:
             if names_known and (stored := self._stored(connection, request, device.key)):
                 return stored
             served = fleet.live_workers(connection)[device.key]
-        if not served:
+        if not served and not self.leases.has_worker(device.key):
             admit(request.problem, options, device, quickly)  # a fault in the request comes first: no worker mends it
             cause = f"device: no worker for {device.key} is alive. Its stored results are still served."
             raise HiptuneError(cause, "no_worker", "device")

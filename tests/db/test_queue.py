@@ -8,7 +8,7 @@ from sqlalchemy import update
 from hiptune.db import fleet, jobs, results, tables, trials
 from hiptune.db.database import Database
 from hiptune.devices.targets import describe
-from hiptune.model.job import TuneRequest, WorkerInfo
+from hiptune.model.job import Lost, TuneRequest, WorkerInfo
 from hiptune.model.ops import parse_problem
 from hiptune.model.queries import JobQuery
 from hiptune.model.result import Result, Search, Timing, Trial
@@ -61,7 +61,7 @@ def fall_silent(db, noticed=True):
     db.execute(update(tables.jobs).where(tables.jobs.c.state == "running").values(lease_until=0))
     db.execute(update(tables.workers).values(seen_at=0))
     if noticed:
-        jobs.requeue_lapsed(db)
+        jobs.requeue_lapsed(db, time.time())
 
 
 def test_jobs_go_to_their_device_in_order(db):
@@ -120,6 +120,14 @@ def test_a_job_that_kills_its_workers_fails(db):
     job = jobs.get(db, job.id)
     assert job.state == "failed"
     assert "3 attempts" in job.error
+
+
+def test_a_job_that_kills_its_search_fails_with_the_cause(db):
+    job = submit(db)
+    for _ in range(jobs.MAX_ATTEMPTS):
+        jobs.report(db, jobs.claim(db, AMD).lease, Lost(answer=None, error="It was killed by SIGKILL."))
+    job = jobs.get(db, job.id)
+    assert (job.state, job.error) == ("failed", "Its search died in each of 3 attempts. It was killed by SIGKILL.")
 
 
 def test_an_orderly_stop_costs_no_attempt(db):

@@ -17,7 +17,8 @@ def test_a_full_disk_loses_nothing(cluster):
     cluster.serve()
     worker = cluster.worker()
     cluster.wait_for_workers(1)
-    path = cluster.http.post("/tune?wait=0", json=GEMM | {"budget": {"seconds": 2}}).headers["location"]
+    body = GEMM | {"budget": {"seconds": 2}}
+    path = cluster.http.post("/tune?wait=0", json=body).headers["location"]
     eventually(lambda: cluster.get(path)["state"] == "running")
 
     # The database's disk. The search ends meanwhile, and its report waits.
@@ -27,7 +28,13 @@ def test_a_full_disk_loses_nothing(cluster):
     assert refusal(response) == (503, "storage", None)
     eventually(lambda: worker.said("report failed"))
     assert cluster.get(path)["state"] == "running"
+    waiting = cluster.http.post(f"/tune?wait={PATIENCE}", json=body)
+    assert (path, waiting.json()["job"]["state"]) == (f"/jobs/{waiting.json()['job']['id']}", "running")
+    for told in (waiting, cluster.http.get(f"{path}?wait={PATIENCE}"), cluster.http.get("/healthz")):
+        assert refusal(told) == (503, "storage", None)
+        assert response.json()["detail"] in told.json()["detail"]
     limit_files(service.pid, resource.RLIM_INFINITY)
+    eventually(lambda: cluster.get("/healthz"))
     job = cluster.get(f"{path}?wait={PATIENCE}")
     assert (job["state"], job["attempts"]) == ("done", 1)
     assert cluster.is_whole(job["result"])
@@ -42,6 +49,13 @@ def test_a_full_disk_loses_nothing(cluster):
     for process in worker.family():
         limit_files(process.pid, resource.RLIM_INFINITY)
     assert cluster.http.post("/tune", json=other).json()["verified"]
+
+
+def test_a_disk_without_room_is_unhealthy_before_any_write_fails(head, monkeypatch):
+    assert head.http.get("/healthz").json()["status"] == "ok"
+    monkeypatch.setattr("hiptune.db.database.MIN_FREE_BYTES", 2**62)
+    response = head.http.get("/healthz")
+    assert (refusal(response), response.json()["detail"]) == ((503, "storage", None), "The database's disk is full.")
 
 
 def test_a_full_compile_cache_costs_only_time(tmp_path):

@@ -43,7 +43,7 @@ def serving(location, has_fleet=False, access=None, max_queued=None):
                     fleet.announce(connection, worker)
             service.catalog.refresh()
 
-        dispatcher = DatabaseDispatcher(database, service.catalog, service.doorbell, None)
+        dispatcher = DatabaseDispatcher(database, service.catalog, service.doorbell, service.leases)
         try:
             with httpx.Client(base_url=url_of(listener), timeout=PATIENCE, trust_env=False) as http:
                 yield SimpleNamespace(

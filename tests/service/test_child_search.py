@@ -4,9 +4,10 @@ import psutil
 
 from tests.devices.subjects import is_running
 from tests.service.running import GEMM, Served, eventually
+from tests.service.test_tuning import loose_trials
 
 
-def test_its_death_fails_only_the_job_in_hand_and_leaves_no_process(tmp_path):
+def test_its_death_costs_the_job_an_attempt_but_no_trial_and_leaves_no_process(tmp_path):
     with Served(tmp_path / "hiptune.db") as served:
 
         def kill_tuner():
@@ -20,8 +21,11 @@ def test_its_death_fails_only_the_job_in_hand_and_leaves_no_process(tmp_path):
         served.http.get("/healthz")
         kill_tuner()
         path = served.start_endless(GEMM)
+        before = loose_trials(served.db)
         assert len(kill_tuner()) > 2
-        job = eventually(lambda: (job := served.http.get(path).json())["state"] != "running" and job)
-        assert (job["state"], job["attempts"]) == ("failed", 1)
-        assert "killed by SIGKILL" in job["error"]
-        assert job["progress"]["trials"] > 0
+        eventually(lambda: (job := served.http.get(path).json())["attempts"] == 2 and job["progress"]["best_us"])
+        job = served.http.delete(path).json()
+        trials = served.http.get(f"/results/{job['result']['id']}/trials").json()
+        assert (job["state"], job["attempts"]) == ("cancelled", 2)
+        assert loose_trials(served.db) == 0
+        assert len(trials) >= before > 0

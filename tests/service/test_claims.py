@@ -1,6 +1,7 @@
 """What a claim tells a worker of earlier searches, and how its own trials are kept."""
 
 import threading
+import time
 
 import pytest
 from sqlalchemy import update
@@ -10,6 +11,7 @@ from hiptune.db import tables, trials
 from hiptune.kernels import registry
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
+from hiptune.service.jobs import dispatch
 from hiptune.service.workers import searcher, worker
 from tests.service.bare import AMD, answer
 from tests.service.running import GEMM, PATIENCE, eventually
@@ -70,6 +72,14 @@ def test_a_lapsed_attempts_trials_are_reused_and_shown_once(bare, claim):
     bare.dispatcher.heartbeat(second.lease, Progress(), [trial(3)])
     wrong = trial(3, outcome="wrong_result", time_us=None)
     assert shown(bare, finish(bare, second, wrong, trial(4))) == [trial(1), trial(2), wrong, trial(4)]
+
+
+def test_a_local_worker_takes_no_job_from_another_after_a_freeze(bare, claim, monkeypatch):
+    lease, real = claim().lease, time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 12)
+    monkeypatch.setattr(dispatch, "IDLE_SECONDS", 0)
+    assert bare.dispatcher.claim(AMD.model_copy(update={"id": "idle"})) is None
+    assert bare.dispatcher.heartbeat(lease, Progress(), [])
 
 
 def test_a_job_inherits_the_trials_of_one_that_ended_empty_but_not_of_one_still_running(bare, claim):

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.service.running import ENDLESS, GEMM, PATIENCE, Served, eventually
+from tests.service.running import ENDLESS, GEMM, PATIENCE, QUICK, Served, eventually
 
 CONV = {"op": "conv", "shape": "1x4x8x9,6x4x3x3", "pad": 1, "stride": [2, 1]}
 
@@ -54,7 +54,8 @@ def test_a_result_has_its_source_binary_and_trials(server, tuned):
 def test_any_spelling_is_answered_from_the_store(server, tuned):
     jobs = job_count(server)
     best = server.http.get("/best?op=GEMM&m=24&n=20&k=12&dtype=float32&lda=12&device=cpu").json()
-    assert server.http.post("/tune?wait=0", json=best["problem"]).json() == best
+    response = server.http.post("/tune?wait=0", json=best["problem"])
+    assert (response.json(), response.headers["hiptune-stored"]) == (best, "true")
     assert server.tune(GEMM | {"templates": [best["template"]]}) == best
     assert job_count(server) == jobs
 
@@ -77,8 +78,9 @@ def test_a_miss_says_how_to_tune_it(server):
     query = "/best?op=conv&shape=1x4x8x9,6x4x3x3&pad=1&stride=2x1&layout=nhwc"
     miss = server.http.get(query)
     assert (miss.status_code, miss.json()["code"]) == (404, "not_tuned")
-    result = server.tune(json.loads(miss.json()["detail"].partition("POST /tune with ")[2]))
-    assert server.http.get(query).json() == result
+    body = json.loads(miss.json()["detail"].partition("POST /tune with ")[2])
+    response = server.http.post("/tune", json=QUICK | body, params={"wait": PATIENCE})
+    assert (response.json(), response.headers["hiptune-stored"]) == (server.http.get(query).json(), "false")
 
 
 def test_identical_requests_share_one_search(server):

@@ -16,6 +16,7 @@ from hiptune.service import metrics
 from hiptune.service.catalog import Catalog
 from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbours
 from hiptune.service.jobs import journal
+from hiptune.service.jobs.leases import Leases
 
 IDLE_SECONDS = 1.0  # how soon an idle worker sees a lapsed lease, or a job that another process queued
 
@@ -45,16 +46,19 @@ reports = Doorbell()  # rung when this process has stored one, which ends a job
 class DatabaseDispatcher:
     """A `Dispatcher` for workers in this process. Given a job's id as `only`, it hands out no other."""
 
-    def __init__(self, database: Database, catalog: Catalog, doorbell: Doorbell, only: str | None = None) -> None:
+    def __init__(
+        self, database: Database, catalog: Catalog, doorbell: Doorbell, leases: Leases, only: str | None = None
+    ) -> None:
         self._only = only
         self._database = database
         self._catalog = catalog
         self._doorbell = doorbell
+        self._leases = leases
 
     def claim(self, worker: WorkerInfo) -> Claim | None:
         rings = self._doorbell.rings
+        self._leases.review()
         with journal.write(self._database) as connection:
-            jobs.requeue_lapsed(connection)
             claim = self._take(connection, worker)
         if claim is None:
             self._doorbell.wait(rings, IDLE_SECONDS)
@@ -63,7 +67,9 @@ class DatabaseDispatcher:
 
     def heartbeat(self, lease: Lease, progress: Progress, trials: Sequence[Trial]) -> bool:
         with self._database.write(alone=False) as connection:
-            return jobs.heartbeat(connection, lease, progress, trials)
+            go_on = jobs.heartbeat(connection, lease, progress, trials)
+        self._leases.heard()
+        return go_on
 
     def report(self, lease: Lease, report: Report) -> None:
         with journal.write(self._database) as connection:
@@ -97,7 +103,7 @@ class DatabaseDispatcher:
 
 
 class RemoteDispatcher(DatabaseDispatcher):
-    """The service's end of a `FleetDispatcher`. It leaves lapsed leases to the courier, which knows of outages."""
+    """The service's end of a `FleetDispatcher`. It leaves lapsed leases to the courier."""
 
     def announce(self, worker: WorkerInfo) -> None:
         with self._database.write(alone=False) as connection:

@@ -27,7 +27,7 @@ class WaitingRoom:
         return len(self._waiting)
 
     async def wait(self, job_id: str, seconds: float) -> None:
-        """Return when the job has ended, the time is up, or the service is stopping."""
+        """Return when the job has ended, the time is up, or the service is stopping. Raise if it cannot end."""
         if self._closed or not seconds:
             return
         if self.occupants >= MAX_WAITING:
@@ -41,6 +41,8 @@ class WaitingRoom:
                 await asyncio.wait_for(ended.wait(), seconds)
         finally:
             del self._waiting[ended]
+        if (cause := self._database.write_failures.lasting) and await asyncio.to_thread(self._unfinished, {job_id}):
+            raise HiptuneError(f"Job {job_id} is held up until the database can be written. {cause}", "storage")
 
     def close(self) -> None:
         self._closed = True
@@ -55,7 +57,7 @@ class WaitingRoom:
             except HiptuneError:
                 unfinished = set()  # each request then reads its own job, and reports what it finds
             for ended, job_id in waiting.items():
-                if job_id not in unfinished:
+                if job_id not in unfinished or self._database.write_failures.lasting:
                     ended.set()
             await asyncio.to_thread(reports.wait, rings, LOOK_SECONDS)
 

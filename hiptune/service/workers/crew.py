@@ -32,7 +32,7 @@ class Crew:
     def start(self, only: str | None = None) -> None:
         """Take every job for these devices, beside a server, or just the one with the id `only`."""
         service = self._service
-        dispatcher = DatabaseDispatcher(service.database, service.catalog, service.doorbell, only)
+        dispatcher = DatabaseDispatcher(service.database, service.catalog, service.doorbell, service.leases, only)
         for ordinal, member in enumerate(self._members):
             worker = Worker(dispatcher, member, ordinal, in_child=only is None)
             thread = threading.Thread(target=worker.run, args=[self._stopping], name="worker", daemon=True)

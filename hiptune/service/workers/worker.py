@@ -7,7 +7,8 @@ from typing import Any
 
 from hiptune.devices.child import Child, ChildError
 from hiptune.model.errors import HiptuneError
-from hiptune.model.job import Claim, Dispatcher, Lease, WorkerInfo
+from hiptune.model.fleet import MAX_TRIALS_PER_MESSAGE
+from hiptune.model.job import Claim, Dispatcher, Lease, Lost, WorkerInfo
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report
 from hiptune.service.trouble import Trouble
@@ -64,7 +65,7 @@ class Worker:
         try:
             report = self._search(claim, stopping)
         except Exception as error:
-            report = Report(answer=None, error=self._explain(claim.lease, error))
+            report = self._failure(claim.lease, error)
         complete = report.answer and report.answer.result.complete
         if not complete:
             self._heartbeat(claim.lease)  # all that a stopped search leaves, and a failed one's last progress
@@ -82,20 +83,22 @@ class Worker:
         report: Report = self._call("report")
         return report
 
-    def _explain(self, lease: Lease, error: Exception) -> str:
+    def _failure(self, lease: Lease, error: Exception) -> Report:
         if isinstance(error, HiptuneError):
-            return error.detail
+            return Report(answer=None, error=error.detail)
         self._close_searcher()  # its children are in an unknown state
         if isinstance(error, ChildError):
-            return f"The search was lost: {error}"
+            return Lost(answer=None, error=f"The search was lost: {error}")
         log.error("Job %s failed", lease.job_id, exc_info=error)
-        return f"{type(error).__name__}: {error}"
+        return Report(answer=None, error=f"{type(error).__name__}: {error}")
 
     def _deliver(self, lease: Lease, report: Report, stopping: threading.Event) -> None:
         """Wait out any outage. A report that a working service keeps refusing fails its job, with the reason."""
         refusals = 0
         while True:
             try:
+                while len(self._unsent) > MAX_TRIALS_PER_MESSAGE:
+                    self._send_heartbeat(lease)
                 self._dispatcher.report(lease, report.model_copy(update={"trials": tuple(self._unsent)}))
                 return self._reporting.over()
             except Exception as error:
@@ -109,12 +112,17 @@ class Worker:
     def _heartbeat(self, lease: Lease) -> bool | None:
         """Whether to go on, or None if the service did not hear."""
         try:
-            go_on = self._dispatcher.heartbeat(lease, self._progress, self._unsent)
+            go_on = self._send_heartbeat(lease)
         except Exception as error:  # the lease outlives many missed beats, so the search goes on
             self._beating.failed(error)
             return None
         self._beating.over()
-        self._unsent = []
+        return go_on
+
+    def _send_heartbeat(self, lease: Lease) -> bool:
+        """The trials that piled up in an outage go in several."""
+        go_on = self._dispatcher.heartbeat(lease, self._progress, self._unsent[:MAX_TRIALS_PER_MESSAGE])
+        del self._unsent[:MAX_TRIALS_PER_MESSAGE]
         return go_on
 
     def _open_searcher(self) -> None:

@@ -70,9 +70,10 @@ def router(service: Service) -> APIRouter:
         async with planning:
             return await run_in_threadpool(_with_spaces, service, fields)
 
-    @routes.get("/healthz", responses=documented({503: "The database cannot be read."}))
+    @routes.get("/healthz", responses=documented({503: "The database cannot be read or written."}))
     def health(request: Request) -> Health:
-        """Succeeds while the database can be read, with or without workers."""
+        """Succeeds while the database can be read and written, with or without workers."""
+        service.database.check_writable()
         with service.database.read() as connection:
             workers = fleet.live_workers(connection).total()
         return Health(status="ok", version=request.app.version, workers=workers)

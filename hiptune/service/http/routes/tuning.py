@@ -32,7 +32,9 @@ def router(service: Service, room: WaitingRoom) -> APIRouter:
             202: {"model": Job, "description": "The job is still going. Follow the `Location` header."},
             409: {"model": JobError, "description": "The job failed or was cancelled."},
             **BODY_ERRORS,
-            **documented({429: "The device's queue is full.", 503: "The device has no live worker."}),
+            **documented(
+                {429: "The device's queue is full.", 503: "The device has no live worker, or the disk is full."}
+            ),
         },
         openapi_extra={"requestBody": openapi.TUNE_BODY},
     )
@@ -42,13 +44,16 @@ def router(service: Service, room: WaitingRoom) -> APIRouter:
         async with admitting:
             answer = await run_in_threadpool(service.submit, asked)
         if isinstance(answer, Result):
-            return Response(answer.model_dump_json(), media_type=JSON)
-        await room.wait(answer.id, query.wait)
+            return Response(answer.model_dump_json(), 200, {"Hiptune-Stored": "true"}, JSON)
+        try:
+            await room.wait(answer.id, query.wait)
+        except HiptuneError as error:
+            return error_response(error, answer)
         job = await run_in_threadpool(service.job, answer.id) if query.wait else answer
         if not job.finished:
             return Response(job.model_dump_json(), 202, {"Location": f"/jobs/{job.id}"}, JSON)
         try:
-            return Response(job.outcome().model_dump_json(), media_type=JSON)
+            return Response(job.outcome().model_dump_json(), 200, {"Hiptune-Stored": "false"}, JSON)
         except HiptuneError as error:
             return error_response(error, job)
 
