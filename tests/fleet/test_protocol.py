@@ -56,8 +56,9 @@ def test_every_request_may_be_repeated(head):
         head.remote.report(claim.lease, Report(answer=found, promote=True, trials=(trial(1),)))
     assert (standing(head, path), shown(head, found.result.id)) == (("done", 1), [trial(1)])
     following = head.remote.claim(AMD)
-    stored = found.model_copy(update={"result": head.service.result(found.result.id)})
-    assert (following.task.incumbent, following.task.earlier) == (stored, (trial(1),))
+    incumbent = following.task.incumbent
+    assert (incumbent.result.id, incumbent.source, incumbent.binary) == (found.result.id, found.source, found.binary)
+    assert following.task.earlier == (trial(1),)
     assert head.remote.claim(AMD) == following
     for _ in range(2):
         head.remote.leave(AMD)

@@ -41,7 +41,8 @@ class WaitingRoom:
                 await asyncio.wait_for(ended.wait(), seconds)
         finally:
             del self._waiting[ended]
-        if (cause := self._database.write_failures.lasting) and await asyncio.to_thread(self._unfinished, {job_id}):
+        cause = self._database.write_failures.lasting
+        if cause and job_id in await asyncio.to_thread(self._unfinished, {job_id}):
             raise HiptuneError(f"Job {job_id} is held up until the database can be written. {cause}", "storage")
 
     def close(self) -> None:
