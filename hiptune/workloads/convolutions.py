@@ -6,8 +6,6 @@ from hiptune.model.conv import Conv
 from hiptune.model.ops import parse_problem
 from hiptune.workloads.workload import Fields, Unserved
 
-SEPARATE_BIAS = "the bias is added apart, since a backward_data problem has none"
-
 _ADJOINT = {"forward": "backward_data", "backward_data": "forward", "backward_weight": "backward_weight"}
 
 
@@ -22,6 +20,16 @@ def reaches(fields: Fields) -> list[int]:
     return [dilation * (taps - 1) + 1 for taps, dilation in zip(fields["filter"], fields["dilation"], strict=True)]
 
 
+def with_end_pads(fields: Fields, ends: Sequence[int]) -> Fields:
+    """`ends` pad after each axis. They are left out if no window reaches the pads by which they differ from `pad`."""
+    axes = zip(fields["input"], fields["pad"], ends, fields["stride"], reaches(fields), strict=True)
+    even = all(
+        (extent + 2 * before - reach) // stride == (extent + before + after - reach) // stride
+        for extent, before, after, stride, reach in axes
+    )
+    return fields if even else fields | {"pad_end": list(ends)}
+
+
 def unpadded_transposed_extents(fields: Fields, output_pads: Sequence[int]) -> list[int]:
     axes = zip(fields["input"], fields["stride"], reaches(fields), output_pads, strict=True)
     return [(extent - 1) * stride + reach + extra for extent, stride, reach, extra in axes]
@@ -29,7 +37,9 @@ def unpadded_transposed_extents(fields: Fields, output_pads: Sequence[int]) -> l
 
 def untransposed(fields: Fields, outputs: Sequence[int]) -> Fields:
     """A transposed convolution that gives `outputs` is the data gradient of the one that takes them."""
-    adjoint = {"c": fields["k"], "k": fields["c"], "input": list(outputs), "direction": _ADJOINT[fields["direction"]]}
-    if output_extents(fields | adjoint) != fields["input"]:
+    swapped = {"c": fields["k"], "k": fields["c"], "input": list(outputs), "direction": _ADJOINT[fields["direction"]]}
+    axes = zip(unpadded_transposed_extents(fields, [0] * len(outputs)), fields["pad"], outputs, strict=True)
+    adjoint = with_end_pads(fields | swapped, [max(full - before - extent, 0) for full, before, extent in axes])
+    if output_extents(adjoint) != fields["input"]:
         raise Unserved("the padding of this transposed convolution's output matches no plain convolution")
-    return fields | adjoint
+    return adjoint

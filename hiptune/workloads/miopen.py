@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from hiptune.workloads.arguments import Arguments, read_flags
-from hiptune.workloads.convolutions import SEPARATE_BIAS, unpadded_transposed_extents, untransposed
+from hiptune.workloads.convolutions import unpadded_transposed_extents, untransposed
 from hiptune.workloads.workload import Call, Fields, Unserved
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
@@ -87,12 +87,12 @@ def read_command(text: str, prefix: Prefix, layout: str | None) -> Call:
         raise Unserved(f"forw must be from 0 to 7, got {mask}")
     directions = [direction for bit, direction in _DIRECTIONS.items() if bit & mask or not mask]
     bias = bool(flags.whole("bias", 0))
+    passes = [{"direction": it, "bias": bias and it == "forward"} for it in directions]
     if flags.get("mode") == "trans":
-        problems = _transposed(fields, directions, each("trans_output_pad", 0), flags, prefix.logged)
-        flags.assumed += [SEPARATE_BIAS] if bias and "forward" in directions else []
+        problems = _transposed(fields, passes, each("trans_output_pad", 0), flags, prefix.logged)
     else:
         fields["pad"] = _pads(fields, flags.get("pad_mode", "default"))
-        problems = [fields | {"direction": it, "bias": bias and it == "forward"} for it in directions]
+        problems = [fields | it for it in passes]
     return Call(problems, flags.assumed)
 
 
@@ -140,7 +140,7 @@ def _pads(fields: Fields, mode: str) -> list[int]:
 
 
 def _transposed(
-    fields: Fields, directions: list[str], output_pads: list[int], flags: Arguments, logged: bool
+    fields: Fields, passes: list[Fields], output_pads: list[int], flags: Arguments, logged: bool
 ) -> list[Fields]:
     k, groups = fields["k"], fields["groups"]
     # MIOpen's logger and its driver disagree about -k here. The driver refuses one that the groups do not divide.
@@ -153,4 +153,4 @@ def _transposed(
         flags.assumed.append("the output padding is 0; MIOpen does not log it")
     unpadded = unpadded_transposed_extents(fields, output_pads)
     outputs = [extent - 2 * pad for extent, pad in zip(unpadded, fields["pad"], strict=True)]
-    return [untransposed(fields | {"direction": direction}, outputs) for direction in directions]
+    return [untransposed(fields | it, outputs) for it in passes]

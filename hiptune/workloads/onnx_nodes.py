@@ -5,13 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from hiptune.workloads.convolutions import (
-    SEPARATE_BIAS,
-    output_extents,
-    reaches,
-    unpadded_transposed_extents,
-    untransposed,
-)
+from hiptune.workloads.convolutions import reaches, unpadded_transposed_extents, untransposed, with_end_pads
 from hiptune.workloads.workload import Call, Fields, Unserved
 
 Shape = list[int]
@@ -28,15 +22,10 @@ def _conv(node: Node) -> Call:
     (_, c, *_), (k, group_channels, *_), *bias = node.inputs
     fields: Fields = _window(node) | {"c": c, "k": k, "bias": bool(bias)}
     _must_match(c, group_channels * fields["groups"])
-    axes = list(zip(fields["input"], fields["stride"], reaches(fields), strict=True))
+    axes = zip(fields["input"], fields["stride"], reaches(fields), strict=True)
     same = [max(reach - (extent % stride or stride), 0) for extent, stride, reach in axes]
     fields["pad"], totals = _pads(node, same)
-    outputs = [
-        (extent + total - reach) // stride + 1 for (extent, stride, reach), total in zip(axes, totals, strict=True)
-    ]
-    if output_extents(fields) != outputs:  # where they are equal, no window reaches the pads that differ
-        raise Unserved("padding that differs between the two sides is not served")
-    return Call([fields])
+    return Call([with_end_pads(fields, [total - before for total, before in zip(totals, fields["pad"], strict=True)])])
 
 
 def _conv_transpose(node: Node) -> Call:
@@ -48,9 +37,9 @@ def _conv_transpose(node: Node) -> Call:
     scaled = [extent * stride for extent, stride in zip(fields["input"], fields["stride"], strict=True)]
     wanted = node.attributes.get("output_shape", scaled)[-rank:]
     pads, totals = _pads(node, [full - extent for full, extent in zip(unpadded, wanted, strict=True)])
-    fields |= {"c": c, "k": group_outputs * fields["groups"], "pad": pads}
+    fields |= {"c": c, "k": group_outputs * fields["groups"], "pad": pads, "bias": bool(bias)}
     outputs = [full - total for full, total in zip(unpadded, totals, strict=True)]
-    return Call([untransposed(fields, outputs)], [SEPARATE_BIAS] if bias else [])
+    return Call([untransposed(fields, outputs)])
 
 
 def _window(node: Node) -> Fields:

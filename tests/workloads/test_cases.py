@@ -62,7 +62,7 @@ ANSWERS = {
     ),
     "onnx-gemm-rank3.onnx": ([linear("fp32", "12x9x6")], []),
     "csv-decimal-comma.csv": ([gemm("fp32", "40x24x16", alpha=0.75)], []),
-    "onnx-conv-same-stride2.onnx": ([], [(1, 1, "two sides")]),
+    "onnx-conv-same-stride2.onnx": ([conv("2x4x12x12,6x4x3x3", stride=2, pad=0, pad_end=1)], []),
     "hipblaslt-fp8.log": ([], [(1, 1, "fp8 is not served"), (2, 1, "fp8 is not served")]),
 }
 

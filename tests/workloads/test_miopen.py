@@ -62,7 +62,12 @@ def test_directions(read, line, directions):
         (f"{LOGGER}{CONV} -F 2 -m trans -g 2", {"c": 12, "k": 4, "input": [11, 9], "groups": 2}, "one group"),
         (f"{CONV} -F 2 -m trans -g 4", {"c": 24, "k": 4, "input": [11, 9], "groups": 4}, "one group"),
         (f"{CONV} -F 2 -m trans -u 2", {"c": 6, "k": 4, "input": [19, 9], "stride": [2, 1]}, "output padding"),
-        (f"{CONV} -F 1 -m trans -b 1", {"c": 6, "k": 4, "input": [11, 9], "direction": "backward_data"}, "bias"),
+        (
+            f"{CONV} -F 1 -m trans -b 1",
+            {"c": 6, "k": 4, "input": [11, 9], "direction": "backward_data", "bias": True},
+            None,
+        ),
+        (f"{CONV} -F 2 -m trans -p 1 -Y 1", {"c": 6, "k": 4, "input": [10, 9], "pad": [1, 0], "pad_end": 0}, None),
         ("4-9-8-3x2-6-7-7-2-0x0-1x1-1x1-0-NCHW-FP32-F=Solver:1,2", {}, None),
         (
             "4-9-8-3x2-6-7-7-2-0x0-1x1-1x1-0-NHWC-NHWC-NHWC-BF16-F_g2",

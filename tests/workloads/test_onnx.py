@@ -37,6 +37,11 @@ def one_node(op, shapes, element=onnx.TensorProto.DOUBLE, **attributes):
         ),
         ("ConvTranspose", [(1, 2, 5), (2, 3, 4)], {"strides": [2], "auto_pad": "SAME_UPPER"}),
         ("ConvTranspose", [(1, 2, 5), (2, 3, 3)], {"strides": [2], "auto_pad": "SAME_LOWER"}),
+        ("Conv", [(1, 2, 8, 7), (3, 2, 2, 4)], {"auto_pad": "SAME_UPPER"}),
+        ("Conv", [(1, 2, 8, 7), (3, 2, 2, 4)], {"auto_pad": "SAME_LOWER"}),
+        ("Conv", [(1, 2, 8, 5), (3, 2, 3, 3)], {"pads": [0, 2, 3, 0], "strides": [2, 1]}),
+        ("ConvTranspose", [(1, 2, 5), (2, 3, 3), (3,)], {"strides": [2], "auto_pad": "SAME_UPPER"}),
+        ("ConvTranspose", [(1, 2, 5, 4), (2, 3, 4, 3)], {"pads": [0, 2, 3, 0], "strides": [2, 1]}),
         ("Gemm", [(3, 2), (4, 2), (4,)], {"transB": 1, "alpha": 0.5}),
         ("Gemm", [(2, 3), (2, 4), (3, 4)], {"transA": 1, "beta": 2.0}),
         ("Gemm", [(5, 3, 2), (4, 2), (1, 4)], {"transB": 1}),
@@ -61,16 +66,20 @@ def test_a_problem_computes_what_its_node_does_on_the_same_memory(read, op, shap
     np.testing.assert_allclose(oracle.compute(problem, inputs).ravel(), expected.ravel(), atol=1e-9)
 
 
-def test_a_grouped_transposed_convolution_leaves_its_bias_and_takes_a_layout(read):
+def test_a_grouped_transposed_convolution_keeps_its_bias_and_takes_a_layout(read):
     model = one_node("ConvTranspose", [(1, 4, 5), (4, 3, 3), (6,)], group=2, strides=[2], output_shape=[9])
     fields = {"op": "conv", "dtype": "fp64", "shape": "1x6x9,4x3x3", "stride": 2, "pad": 1, "layout": "nhwc"}
-    assert_reads(read(model.SerializeToString(), "nhwc"), [fields | {"direction": "backward_data"}], "bias")
+    assert_reads(read(model.SerializeToString(), "nhwc"), [fields | {"direction": "backward_data", "bias": True}])
+
+
+def test_end_pads_that_no_window_reaches_leave_the_problem_as_it_is(read):
+    model = one_node("Conv", [(1, 2, 8), (3, 2, 3)], pads=[1, 0], strides=[2]).SerializeToString()
+    assert_reads(read(model), [{"op": "conv", "dtype": "fp64", "shape": "1x2x8,3x2x3", "stride": 2, "pad": 1}])
 
 
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (one_node("Conv", [(1, 2, 8), (3, 2, 2)], auto_pad="SAME_UPPER"), "two sides"),
         (one_node("Conv", [(1, 2, 8), (3, 5, 2)]), "disagree"),
         (one_node("Conv", [(1, 2, 8), (3, 2, 2)], pads=[1]), "do not fit"),
         (one_node("MatMul", [(2, 2), (2, 2)], onnx.TensorProto.INT32), "INT32"),
