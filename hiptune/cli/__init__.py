@@ -9,7 +9,7 @@ from hiptune.cli.app import app
 from hiptune.cli.signals import unwind_on_sigterm
 from hiptune.model.errors import HiptuneError
 
-_COMMAND_MODULES = ("serving", "commands", "exporting")
+_COMMAND_MODULES = ("serving", "commands", "listings", "exporting", "pruning")
 
 
 def program() -> typer.Typer:

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from hiptune.cli.helping import Program
 from hiptune.version import VERSION
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Program, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,10 +1,11 @@
-"""Tuning many problems in turn, where one that fails does not stop the rest."""
+"""Tuning one problem, or many in turn, where one that fails does not stop the rest."""
 
 import json
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean
 from typing import Any
 
 import typer
@@ -13,7 +14,7 @@ from hiptune.cli import output
 from hiptune.cli.stores import Store
 from hiptune.client.connection import TOKEN_REFUSALS
 from hiptune.model.errors import HiptuneError
-from hiptune.model.job import RETRY_AFTER_SECONDS, TuneRequest, TuneSettings
+from hiptune.model.job import RETRY_AFTER_SECONDS, Job, TuneRequest, TuneSettings
 from hiptune.model.result import Result, Timing
 from hiptune.workloads.workload import Entry
 
@@ -57,37 +58,67 @@ def retune_stale(store: Store, settings: TuneSettings, as_json: bool) -> bool:
     return not items or _tune_all(store, items, "stale results again", as_json)
 
 
+def tune_one(store: Store, request: TuneRequest, as_json: bool) -> tuple[Result, bool]:
+    """Also says whether to tell the user that a stored result answered, with no search."""
+    if as_json:
+        return store.tune(request), False
+    searches = set()
+    with output.progress_bar() as draw:
+
+        def follow(job: Job) -> None:
+            searches.add(job.id)
+            draw(job)
+
+        return store.tune(request, follow), not searches
+
+
 def _tune_all(store: Store, items: Sequence[Item], what: str, as_json: bool) -> bool:
-    """Print a line for each item, and a summary."""
-    outcomes = Counter[str]()
+    """Print a row for each item, and a summary."""
+    outcomes, results, table = Counter[str](), [], None
     for number, item in enumerate(items, start=1):
         result, error = None, None
         try:
-            result = _tune_in_turn(store, item.request, as_json)
-            outcome = "tuned"
-            news = " -> ".join(f"{timing.median_us:.2f} µs" for timing in (item.before, result.timing) if timing)
+            result, stored = _tune_in_turn(store, item.request, as_json)
+            results.append(result)
+            outcomes["stored"] += stored
+            times = " -> ".join(f"{timing.median_us:.2f}" for timing in (item.before, result.timing) if timing)
+            cells = times, output.gain_cell(result), result.template, item.title + " (stored)" * stored
         except HiptuneError as refusal:
             if refusal.code in _NO_USE_GOING_ON or (refusal.code == "invalid" and refusal.field in _SHARED_SETTINGS):
                 raise
             outcome = "skipped" if refusal.code == "no_worker" else "failed"
-            error, news = output.error_fields(refusal), f"{outcome}: {refusal.detail}"
-        outcomes[outcome] += 1
+            outcomes[outcome] += 1
+            error, cells = (
+                output.error_fields(refusal),
+                (outcome, "", "", f"{item.title}: {output.in_own_terms(refusal)}"),
+            )
         if as_json:
             typer.echo(json.dumps(item.record | {"result": result and result.model_dump(mode="json"), "error": error}))
         else:
-            typer.echo(f"[{number}/{len(items)}] {item.title}: {news}")
+            widths = (len(f"{len(items)}/{len(items)}"), 20 if item.before else 9, 7, 16)
+            table = table or output.Table(("#", "time (µs)", "gain", "template", "problem"), widths)
+            table.print_row((f"{number}/{len(items)}", *cells))
     if not as_json:
-        others = "".join(f", {outcomes[name]} {name}" for name in ("failed", "skipped") if outcomes[name])
-        typer.echo(f"Tuned {outcomes['tuned']} of {len(items)} {what}{others}.")
-    return outcomes["tuned"] == len(items)
+        _print_summary(results, outcomes, f"{len(items)} {what}")
+    return len(results) == len(items)
 
 
-def _tune_in_turn(store: Store, request: TuneRequest, as_json: bool) -> Result:
+def _print_summary(results: Sequence[Result], outcomes: Counter[str], asked: str) -> None:
+    typer.echo()
+    if outcomes["stored"]:
+        typer.echo(f"Stored results answered {outcomes['stored']} of them, with no search. --force searches again.")
+    if gains := [gain for result in results if (gain := output.gain(result))]:
+        mean = f"{geometric_mean(gains):.2f}× as fast as their templates' default configs"
+        typer.echo(f"The winners are {mean} (geometric mean of {len(gains)}).")
+    others = "".join(f", {outcomes[name]} {name}" for name in ("failed", "skipped") if outcomes[name])
+    typer.echo(f"Tuned {len(results)} of {asked}{others}.")
+
+
+def _tune_in_turn(store: Store, request: TuneRequest, as_json: bool) -> tuple[Result, bool]:
     """Waits out a full queue, which would refuse the rest of the batch too."""
     while True:
         try:
-            with output.progress_bar(hidden=as_json) as on_job:
-                return store.tune(request, on_job)
+            return tune_one(store, request, as_json)
         except HiptuneError as refusal:
             if refusal.code != "queue_full":
                 raise

@@ -9,14 +9,14 @@ import typer
 
 from hiptune.cli import output
 from hiptune.cli.app import app
-from hiptune.cli.batches import retune_stale, tune_entries
+from hiptune.cli.batches import retune_stale, tune_entries, tune_one
 from hiptune.cli.importing import OnnxDims, import_entries
 from hiptune.cli.options import Backend, Db, Device, Json, Seconds, Trials, Url, option
 from hiptune.cli.problems import OptionalWords, Words, layout_alone, read_fields, with_problem_options
-from hiptune.cli.stores import open_store, was_typed
+from hiptune.cli.stores import absent_database, open_existing, open_store, was_typed
 from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.job import TuneRequest, TuneSettings
-from hiptune.model.miss import MAX_LISTED, Fallback
+from hiptune.model.miss import Fallback
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import SamplerName
 
@@ -30,8 +30,10 @@ def tune(
     onnx_dim: OnnxDims = None,
     trials: Trials = None,
     seconds: Seconds = None,
-    template: Annotated[list[str] | None, option("template", "Search only this one. Repeatable.")] = None,
-    seed: Annotated[int | None, option("seed", "Seeds the search.")] = None,
+    template: Annotated[
+        list[str] | None, option("template", "Search only this one. Repeatable.", metavar="NAME")
+    ] = None,
+    seed: Annotated[int | None, option("seed", "Seeds the search.", metavar="N")] = None,
     sampler: Annotated[SamplerName | None, option("sampler", "How to search.", case_sensitive=False)] = None,
     force: Annotated[bool, option("force", "Search even if a result is stored.")] = False,
     device: Device = None,
@@ -58,9 +60,11 @@ def tune(
         if isinstance(written := body.get("budget", {}), dict | None):
             body["budget"] = (written or {}) | limits
         request = TuneRequest.parse(body)
-        with open_store(context, url, db, backend) as store, output.progress_bar(hidden=as_json) as on_job:
-            result = store.tune(request, on_job)
+        with open_store(context, url, db, backend) as store:
+            result, stored = tune_one(store, request, as_json)
         output.print_result(result, as_json)
+        if stored:
+            typer.echo("A stored result answered, so nothing was searched. --force searches again.")
 
 
 @app.command("import")
@@ -72,8 +76,12 @@ def import_file(
 ) -> None:
     """Print the distinct problems of a log or a model with their counts, the heaviest first."""
     with output.reported_errors():  # not as JSON, so that whatever is printed imports again
-        for entry in import_entries(file, layout, onnx_dim):
-            typer.echo(entry.model_dump_json() if as_json else f"{entry.count:>8}  {output.spelled(entry.problem)}")
+        entries = import_entries(file, layout, onnx_dim)
+    if as_json:
+        for entry in entries:
+            typer.echo(entry.model_dump_json())
+    else:
+        output.print_table(("count", "problem"), [(str(it.count), output.spelled(it.problem)) for it in entries])
 
 
 @app.command()
@@ -95,24 +103,12 @@ def best(
     with output.reported_errors(as_json):
         parsed = parse_problem(read_fields(problem, fields))
         with open_store(context, url, db) as store:
+            if absent := absent_database(store, db):
+                raise HiptuneError(f"There is no database at {absent}. `hiptune tune` makes one.", "not_tuned")
             result = store.best(parsed, device or (None if backend == "auto" else backend), fallback)
         if result is None:
             raise HiptuneError("This problem has not been tuned. `hiptune tune` does that.", "not_tuned")
         output.print_result(result, as_json)
-
-
-@app.command()
-def misses(
-    context: typer.Context,
-    limit: Annotated[int, option("limit", "List this many at most.", min=1, max=MAX_LISTED)] = 100,
-    device: Device = None,
-    url: Url = None,
-    db: Db = None,
-    as_json: Json = False,
-) -> None:
-    """List the problems that were looked up and are still not tuned, the most missed first."""
-    with output.reported_errors(as_json), open_store(context, url, db) as store:
-        output.print_misses(store.misses(device, limit), as_json)
 
 
 @app.command()
@@ -129,7 +125,7 @@ def retune(
     """Tune again every best result that is stale, or older than a template that serves it."""
     with output.reported_errors(as_json):
         settings = TuneSettings.parse({"budget": {"trials": trials, "seconds": seconds}, "device": device})
-        with open_store(context, url, db, backend) as store:
+        with open_existing(context, url, db, backend) as store:
             all_fresh = retune_stale(store, settings, as_json)
     if not all_fresh:
         raise typer.Exit(output.FAILURE)
@@ -140,10 +136,12 @@ def retune(
 def compile_kernel(
     context: typer.Context,
     problem: Words,
-    arch: Annotated[str, option("arch", "The target, like gfx942 or sm_90.")],
-    out: Annotated[Path, option("out", "The folder to write to.")],
-    template: Annotated[str | None, option("template", "Use this template.")] = None,
-    device: Annotated[str | None, option("device", "A device key, where several have the result.")] = None,
+    arch: Annotated[str, option("arch", "The target, like gfx942 or sm_90.", metavar="NAME")],
+    out: Annotated[Path, option("out", "The folder to write to.", metavar="FOLDER")],
+    template: Annotated[str | None, option("template", "Use this template.", metavar="NAME")] = None,
+    device: Annotated[
+        str | None, option("device", "A device key, where several have the result.", metavar="KEY")
+    ] = None,
     url: Url = None,
     db: Db = None,
     as_json: Json = False,
@@ -158,6 +156,8 @@ def compile_kernel(
             plan, paths = write_kernel(
                 store, parsed, arch, template and template.lower(), device and device.lower(), out
             )
+            if db and (absent := absent_database(store, db)):
+                typer.echo(f"There is no database at {absent}, so no stored result was used.", err=True)
         if as_json:
             typer.echo(json.dumps(plan))
         else:

@@ -29,15 +29,23 @@ Format = Literal["archive", "t4", "header"]
 
 STANDARD_STREAM = "-"
 
+_SUFFIXES: dict[str, Format] = {".json": "t4", ".h": "header", ".hh": "header", ".hpp": "header", ".cuh": "header"}
+_OTHER_TEXT = (".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".cpp", ".cu", ".hip")
+
 
 @app.command()
 def export(
     context: typer.Context,
     file: Annotated[str, typer.Argument(help="Where to write; - is standard output.")] = STANDARD_STREAM,
     form: Annotated[
-        Format,
-        option("format", "Every result, one result's trials, or one result as C++.", case_sensitive=False),
-    ] = "archive",
+        Format | None,
+        option(
+            "format",
+            "Every result, one result's trials, or one result as C++.",
+            case_sensitive=False,
+            show_default="by the file's suffix",
+        ),
+    ] = None,
     result: Annotated[str | None, option("result", "The id of that one result.", metavar="ID")] = None,
     name: Annotated[str | None, option("name", "A header's namespace is hiptune_NAME.", metavar="NAME")] = None,
     overwrite: Annotated[bool, option("overwrite", "Replace the file if it exists.")] = False,
@@ -46,10 +54,11 @@ def export(
 ) -> None:
     """Write an archive of all results, or one result as T4 JSON or a C++ header."""
     with output.reported_errors():
+        form = form or _format_of(file, result)
         if (form == "archive") != (result is None):
             raise invalid("result", "goes with --format t4 or --format header, and each of those needs it")
         if result is not None and not re.fullmatch(r"[\w-]+", result):
-            raise invalid("result", f"expected the id that `hiptune best` prints, got {result!r:.60}")
+            raise invalid("result", f"expected the id that `hiptune results` prints, got {result!r:.60}")
         if name is not None and form != "header":
             raise invalid("name", "goes with --format header")
         if form == "archive" and file == STANDARD_STREAM and sys.stdout.isatty():
@@ -75,6 +84,18 @@ def restore(
     with output.reported_errors(as_json), open_store(context, url, db) as store, _opened(file) as opened:
         restored = _to_service(store, opened) if isinstance(store, Connection) else _to_database(db, opened)
     typer.echo(restored.model_dump_json() if as_json else _summary(restored))
+
+
+def _format_of(file: str, result: str | None) -> Format:
+    """An archive is gzip, which a name that promises text would hide."""
+    suffix = Path(file).suffix.lower()
+    if suffix in _SUFFIXES and result is not None:
+        return _SUFFIXES[suffix]
+    if result is None and suffix in (*_SUFFIXES, *_OTHER_TEXT):
+        archive = "all results go into a gzip archive, so name it like all.jsonl.gz, or give --format archive"
+        one = f"a {suffix} file holds one result, so give --result with an id from `hiptune results`. Otherwise, "
+        raise invalid("file", one + archive if suffix in _SUFFIXES else archive)
+    return "archive"
 
 
 def _from_service(connection: Connection, form: Format, result_id: str | None, name: str | None) -> Iterator[bytes]:
@@ -128,6 +149,11 @@ def _summary(restored: "Restored") -> str:
         f"{restored.promoted} became the best for their problem.",
         *(f"New device: {key}" for key in restored.devices),
     ]
+    if restored.repaired:
+        lines.append(f"Repaired {restored.repaired} damaged results.")
+    if restored.left_out:
+        ids = ", ".join(restored.left_out)
+        lines.append(f"The archive lacks these results, which were damaged in the database that it came from: {ids}")
     if restored.unreadable:
         lines.append(
             f"{restored.unreadable} are of an op that no package installed there can read. They are kept; "

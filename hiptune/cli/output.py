@@ -9,15 +9,17 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from hiptune.cli.options import as_given
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job
-from hiptune.model.miss import Miss
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem, brief_fields
 from hiptune.model.result import Result, Trial
 
 BAD_INPUT = 2  # as for a usage error
 FAILURE = 1
+
+_NUMBERS = ("#", "count", "trials", "time (µs)", "gain")  # the columns that are aligned right
 
 
 @contextmanager
@@ -27,7 +29,7 @@ def reported_errors(as_json: bool = False) -> Iterator[None]:
     except HiptuneError as error:
         if as_json:
             typer.echo(json.dumps(error_fields(error)))
-        typer.echo(f"Error: {error.detail}", err=True)
+        typer.echo(f"Error: {in_own_terms(error)}", err=True)
         blames_input = error.field and error.code not in ("storage", "no_worker")
         raise typer.Exit(BAD_INPUT if blames_input or error.code == "unsupported" else FAILURE) from None
 
@@ -36,15 +38,19 @@ def error_fields(error: HiptuneError) -> dict[str, str | None]:
     return {"detail": error.detail, "code": error.code, "field": error.field}
 
 
+def in_own_terms(error: HiptuneError) -> str:
+    """The error's sentence, with the command line's name for the field at fault."""
+    if error.field and error.detail.startswith(f"{error.field}: "):
+        return as_given(error.field) + error.detail.removeprefix(error.field)
+    return error.detail
+
+
 @contextmanager
-def progress_bar(hidden: bool) -> Iterator[Callable[[Job], None] | None]:
-    """A callback that draws a job's progress, or None where nobody would see it."""
+def progress_bar() -> Iterator[Callable[[Job], None]]:
+    """A callback that draws a job's progress, if standard error is a terminal."""
     console = Console(stderr=True)
-    if hidden or not console.is_terminal:
-        yield None
-        return
     columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
-    with Progress(*columns, console=console, transient=True) as bar:
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=1)
 
         def draw(job: Job) -> None:
@@ -72,9 +78,9 @@ def print_result(result: Result, as_json: bool) -> None:
     for launch in result.launches:
         rows.append(("launch", f"{launch.kernel} grid={_extents(launch.grid)} block={_extents(launch.block)}"))
     if timing := result.timing:
-        gain = f", {timing.default_us / timing.median_us:.2f}× the default" if timing.default_us else ""
+        faster = f", {gain_cell(result)} as fast as the template's default config" if gain(result) else ""
         rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"
-        rows.append(("time", f"{timing.median_us:.2f} µs ({rates}){gain}"))
+        rows.append(("time", f"{timing.median_us:.2f} µs ({rates}){faster}"))
     if search := result.search:
         ending = "" if search.complete else ", cancelled"
         rows.append(("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}"))
@@ -82,12 +88,35 @@ def print_result(result: Result, as_json: bool) -> None:
         typer.echo(f"{label:<9} {text}")
 
 
-def print_misses(misses: Sequence[Miss], as_json: bool) -> None:
-    for miss in misses:
-        line = f"{miss.count:>8}  {miss.device.key}  {spelled(miss.problem)}"
-        typer.echo(miss.model_dump_json() if as_json else line)
-    if not misses and not as_json:
-        typer.echo("No untuned problem has been asked for.")
+def gain(result: Result) -> float | None:
+    """How many times as fast as its template's default config."""
+    timing = result.timing
+    return timing.default_us / timing.median_us if timing and timing.default_us else None
+
+
+def gain_cell(result: Result) -> str:
+    return f"{ratio:.2f}×" if (ratio := gain(result)) else ""
+
+
+class Table:
+    """Prints its headings at once, and each row as it comes. The last column is as wide as it needs."""
+
+    def __init__(self, headings: Sequence[str], widths: Sequence[int]) -> None:
+        self._formats = [
+            f"{'>' if heading in _NUMBERS else '<'}{max(width, len(heading))}"
+            for heading, width in zip(headings[:-1], widths, strict=True)
+        ]
+        self.print_row(headings)
+
+    def print_row(self, cells: Sequence[str]) -> None:
+        line = "  ".join(map(format, cells, [*self._formats, ""]))
+        typer.echo(line if line.isprintable() else repr(line)[1:-1])  # a worker's error may hold anything
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(headings, [max(map(len, column)) for column in zip(*rows, strict=True)][:-1])
+    for row in rows:
+        table.print_row(row)
 
 
 def print_check(problem: Problem, trial: Trial, as_json: bool) -> None:

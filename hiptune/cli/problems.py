@@ -4,7 +4,8 @@ import inspect
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
@@ -44,6 +45,9 @@ def read_fields(words: list[str], options: dict[str, Any]) -> dict[str, Any]:
     kind = PROBLEM_TYPES.get(str(fields.get("op")).lower())
     variables = {name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in (kind.model_fields if kind else ())}
     given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if kind and name in _FIELDS and name not in kind.model_fields:
+            raise invalid(name, f"is for {_ops_with(name)}, not {str(fields['op']).lower()}")
     return {name: value for name, value in variables.items() if value} | fields | given
 
 
@@ -55,10 +59,20 @@ def layout_alone(options: dict[str, Any]) -> str | None:
     return options["layout"] or os.environ.get("HIPTUNE_LAYOUT")
 
 
+def _ops_with(field: str) -> str:
+    return ", ".join(op for op, problem in PROBLEM_TYPES.items() if field in problem.model_fields)
+
+
+def _plain_type(annotation: Any) -> Any:
+    """Without `| None`, and without pydantic's constraints."""
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
+    return annotation
+
+
 def _parameter(name: str) -> inspect.Parameter:
-    kind, flag = _FIELDS[name].annotation, name.replace("_", "-")
-    ops = ", ".join(op for op, problem in PROBLEM_TYPES.items() if name in problem.model_fields)
-    details: dict[str, Any] = {"help": f"For {ops}.", "rich_help_panel": "Problem fields"}
+    kind, flag = _plain_type(_FIELDS[name].annotation), name.replace("_", "-")
+    details: dict[str, Any] = {"help": f"For {_ops_with(name)}.", "rich_help_panel": "Problem fields"}
     annotation: Any
     if kind is bool:
         annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", **details)]

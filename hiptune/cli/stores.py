@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Protocol
 
 import typer
@@ -13,7 +14,9 @@ from hiptune.model.device import DeviceId
 from hiptune.model.errors import invalid
 from hiptune.model.job import Job, TuneRequest
 from hiptune.model.miss import Fallback, Miss
+from hiptune.model.page import Page
 from hiptune.model.problem import Problem
+from hiptune.model.queries import JobQuery, ResultQuery
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
 
@@ -24,6 +27,10 @@ class Store(Protocol):
     def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None: ...
 
     def misses(self, device: str | None, limit: int) -> list[Miss]: ...
+
+    def results(self, query: ResultQuery) -> Page[Result]: ...
+
+    def jobs(self, query: JobQuery) -> Page[Job]: ...
 
     def stale(self, device: str | None) -> Iterator[Result]: ...
 
@@ -44,6 +51,29 @@ def open_store(context: typer.Context, url: str | None, db: str | None, backend:
     from hiptune.service.local import LocalService  # a second of imports, which only this path needs
 
     return closing(LocalService(db, backend))
+
+
+@contextmanager
+def open_existing(
+    context: typer.Context, url: str | None, db: str | None, backend: Backend = "auto"
+) -> Iterator[Store]:
+    """For a command that would take a mistyped `--db` for an empty one."""
+    with open_store(context, url, db, backend) as store:
+        if db and (absent := absent_database(store, db)):
+            if was_typed(context, "db"):
+                raise invalid("db", f"there is no database at {absent}")
+            typer.echo(f"There is no database at {absent}, which HIPTUNE_DB names.", err=True)
+        yield store
+
+
+def absent_database(store: Store, db: str | None) -> Path | None:
+    """The SQLite file that `store` would read, if there is none."""
+    if isinstance(store, Connection):
+        return None
+    from hiptune.db.database import database_path
+
+    path = database_path(db)
+    return path if path and not os.path.exists(path) else None
 
 
 def was_typed(context: typer.Context, name: str) -> bool:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -7,9 +8,11 @@ import socket
 from contextlib import suppress
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from hiptune.cli import program
+from hiptune.cli.helping import EXAMPLES
 from hiptune.cli.problems import read_fields
 from hiptune.kernels import registry
 from hiptune.model.plan import Plan
@@ -38,6 +41,8 @@ def test_tune_and_best_need_no_server(db):
     text = run("tune gemm --m 32 --n 32 --k 32").stdout
     assert result["id"] in text
     assert "gemm m=32 n=32 k=32\n" in text
+    assert "× as fast as the template's default config" in text
+    assert text.endswith("A stored result answered, so nothing was searched. --force searches again.\n")
 
 
 @pytest.mark.parametrize(
@@ -54,13 +59,15 @@ def test_every_op_tunes_on_a_service(server, db, monkeypatch, words, fields):
     assert fields.items() <= result["problem"].items()
     monkeypatch.setenv("HIPTUNE_URL", server.url)
     assert result["id"] in run(f"best {words}").stdout
-    assert "not been tuned" in run(f"best {words} --db {db}", 1).stderr
+    assert f"no database at {db}" in run(f"best {words} --db {db}", 1).stderr
 
 
 def test_with_no_database_there_is_nothing_to_plan_from_list_or_retune(db):
-    assert "knows no device" in run("best gemm 8x8x8 --fallback nearest", 1).stderr
+    assert f"no database at {db}" in run("best gemm 8x8x8 --fallback nearest", 1).stderr
     assert run("misses --json").stdout == ""
-    assert run("retune").stdout == "No result is stale.\n"
+    assert run("retune").output == f"There is no database at {db}, which HIPTUNE_DB names.\nNo result is stale.\n"
+    for command in ("results", "jobs", "misses", "retune"):
+        assert run(f"{command} --db {db}", 2).output == f"Error: --db: there is no database at {db}.\n"
     assert not db.exists()
 
 
@@ -69,16 +76,18 @@ def test_a_fallback_is_marked_and_its_miss_is_listed(server, option, rows):
     server.tune(GEMM)
     store = f"{option} {server.url if option == '--url' else server.db}"
     assert "nearest: neither tuned nor verified" in run(f"best gemm {rows}x20x12 --fallback NEAREST {store}").stdout
-    run(f"best gemm {rows}x20x12 {store}", 1)
-    [line] = (line for line in run(f"misses {store}").stdout.splitlines() if line.endswith(f"m={rows} n=20 k=12"))
-    assert line.split()[0] == "2"
+    assert "has not been tuned" in run(f"best gemm {rows}x20x12 {store}", 1).stderr
+    headings, *lines = run(f"misses {store}").stdout.splitlines()
+    [line] = (line for line in lines if line.endswith(f"m={rows} n=20 k=12"))
+    assert (headings.split(), line.split()[0]) == (["count", "device", "problem"], "2")
     [most] = run(f"misses --limit 1 --json {store}").stdout.splitlines()
     assert json.loads(most)["count"] >= 2
 
 
 def test_a_budget_option_keeps_the_other_limit_of_a_written_budget(server):
     written = json.dumps({"op": "gemm", "shape": "9x7x5", "budget": {"trials": 1, "seconds": 9}})
-    run(f"tune '{written}' --seconds 5 --sampler TPE --backend CPU --url {server.url}")
+    line = f"tune '{written}' --seconds 5 --sampler TPE --backend CPU --url {server.url}"
+    assert ["A stored result answered" in run(line).stdout for _ in range(2)] == [False, True]
     [job] = server.http.get("/jobs?limit=1").json()["items"]
     assert job["options"]["budget"] == {"trials": 1, "seconds": 5}
     assert job["options"]["sampler"] == "tpe"
@@ -100,20 +109,53 @@ def test_an_option_beats_the_problem_which_beats_the_environment(monkeypatch):
         ("tune gemm 32 32 32", "problem: expected JSON, or OP SHAPE"),
         ("tune matmul 8x8x8", "op: must be one of"),
         ("tune {op: gemm}", "problem: is not JSON"),
-        ("tune gemm 8x8x8 --pad 1", "pad: unknown field"),
-        ("tune gemm 8x8x8 --trials 0", "budget.trials: "),
-        ("tune gemm 8x8x8 --template none", "templates: "),
-        ("best gemm 8x8x8 --url nowhere", "url: expected an address"),
-        ("best gemm 8x8x8 --url nowhere --db none", "url: give --url or --db"),
-        ("compile gemm 8x8x8 --arch gfx1 --out none", "arch: expected one of"),
-        ("retune --seconds 0", "budget.seconds: "),
-        ("selftest --ordinal 1", "ordinal: must be below 1"),
+        ("tune gemm 8x8x8 --pad 1", "--pad: is for conv, im2col, not gemm"),
+        ("tune gemm 8x8x8 --trials 0", "--trials: "),
+        ("tune gemm 8x8x8 --seconds=-1", "--seconds: "),
+        ("""tune '{"op": "gemm", "shape": "8x8x8", "budget": {"seconds": 0}}'""", "budget.seconds: "),
+        ("tune conv 1x1x4,1x1x3 --pad-end x", "--pad-end: "),
+        ("results --dtype fp7", "--dtype: "),
+        ("export all.hpp", "file: a .hpp file holds one result"),
+        ("export all.csv", "file: all results go into a gzip archive"),
+        ("tune gemm 8x8x8 --template none", "--template: "),
+        ("best gemm 8x8x8 --url nowhere", "--url: expected an address"),
+        ("best gemm 8x8x8 --url nowhere --db none", "--url: give --url or --db"),
+        ("compile gemm 8x8x8 --arch gfx1 --out none", "--arch: expected one of"),
+        ("retune --seconds 0", "--seconds: "),
+        ("selftest --ordinal 1", "--ordinal: must be below 1"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(line, message):
     outcome = run(line, 2)
     assert outcome.stderr.startswith(f"Error: {message}")
     assert (outcome.stdout, outcome.stderr.count("\n")) == ("", 1)
+
+
+def test_an_error_names_the_variable_that_gave_the_value(monkeypatch):
+    monkeypatch.setenv("HIPTUNE_SECONDS", "0")
+    outcome = run("tune gemm 8x8x8 --json", 2)
+    assert outcome.stderr.startswith("Error: HIPTUNE_SECONDS: ")
+    assert json.loads(outcome.stdout)["field"] == "budget.seconds"
+
+
+def test_help_shows_no_python_types_and_its_examples_parse():
+    group = typer.main.get_command(program())
+    assert "<bool>" not in run("--help").stdout
+    for name in group.commands:
+        text = run(f"{name} --help").stdout
+        assert ("<bool>" in text, "list[" in text, f"\n hiptune {name} " in text) == (False, False, True), name
+        for example in EXAMPLES[name]:
+            group.commands[name].make_context(name, shlex.split(example)[1:])
+
+
+def test_an_export_takes_its_format_from_the_files_suffix(server, tmp_path):
+    result = server.tune(GEMM)
+    one = f"--result {result['id']} --url {server.url}"
+    run(f"export {tmp_path}/trials.json {one}")
+    assert (tmp_path / "trials.json").read_bytes() == server.http.get(f"/results/{result['id']}/t4").content
+    assert "a header needs a result from a hip or cuda device" in run(f"export {tmp_path}/kernel.hpp {one}", 2).stderr
+    run(f"export {tmp_path}/all.json --format archive --url {server.url}")
+    assert result["id"].encode() in gzip.decompress((tmp_path / "all.json").read_bytes())
 
 
 @pytest.mark.parametrize("path", ["~no-such-user/hiptune.db", "x" * 300], ids=["home", "long"])

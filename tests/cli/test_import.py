@@ -18,7 +18,7 @@ def log(tmp_path):
 
 def test_import_prints_problems_and_reports_apart(log):
     outcome = run(f"import {log}")
-    assert outcome.stdout == "       1  gemm m=900000 n=900000 k=8\n       2  gemm m=3 n=4 k=2\n"
+    assert outcome.stdout == "count  problem\n    1  gemm m=900000 n=900000 k=8\n    2  gemm m=3 n=4 k=2\n"
     note, summary = outcome.stderr.splitlines()
     assert note.startswith("line 2: skipped: the layouts differ")
     assert summary == "Distinct problems: 2. Lines: 3 imported (0 with assumptions), 1 skipped, 1 ignored."
@@ -32,12 +32,17 @@ def test_what_import_prints_imports_again_through_a_pipe(log):
 
 
 def test_a_problem_that_fails_does_not_stop_the_rest(log, server):
-    first, second, summary = run(f"tune --file {log} --trials 1", 1).stdout.splitlines()
-    assert first.startswith("[1/2] gemm m=900000 n=900000 k=8: failed: shape: ")
-    assert second.startswith("[2/2] gemm m=3 n=4 k=2: ")
-    assert summary == "Tuned 1 of 2 problems, 1 failed."
-    run("best gemm 3x4x2")
+    headings, first, second, _, mean, summary = run(f"tune --file {log} --trials 1", 1).stdout.splitlines()
+    result = json.loads(run("best gemm 3x4x2 --json").stdout)
+    time, gain = result["timing"]["median_us"], result["timing"]["default_us"] / result["timing"]["median_us"]
+    assert headings.split() == ["#", "time", "(µs)", "gain", "template", "problem"]
+    assert " ".join(first.split()).startswith("1/2 failed gemm m=900000 n=900000 k=8: shape: ")
+    assert second.split() == f"2/2 {time:.2f} {gain:.2f}× {result['template']} gemm m=3 n=4 k=2".split()
+    assert headings.index("problem") == first.index("gemm m=") == second.index("gemm m=")
+    assert (f"{gain:.2f}× as fast" in mean, summary) == (True, "Tuned 1 of 2 problems, 1 failed.")
     log.write_text(ROCBLAS)
+    again = run(f"tune --file {log}").stdout
+    assert ("k=2 (stored)\n" in again, "--force searches again" in again) == (True, True)
     record = json.loads(run(f"tune --file {log} --trials 1 --url {server.url} --json").stdout)
     assert (record["count"], record["error"], record["result"]["problem"]) == (1, None, record["problem"])
     assert server.http.get("/best?op=gemm&shape=3x4x2").json()["id"] == record["result"]["id"]

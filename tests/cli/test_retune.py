@@ -82,7 +82,7 @@ def test_a_local_retune_sees_a_new_compiler_and_skips_other_machines(before, db)
             fleet.forget(connection, AMD.id)
         store(database, answer(GEMM, template_sha256="old"))
     lines, status = retune("--db", db)
-    assert lines[0].startswith(f"[1/3] gemm m=24 n=20 k=12 on {AMD.device.key}: skipped")
+    assert " ".join(lines[1].split()).startswith(f"1/3 skipped gemm m=24 n=20 k=12 on {AMD.device.key}: ")
     assert (lines[-1], status) == ("Tuned 2 of 3 stale results again, 1 skipped.", 1)
     assert retune("--db", db, "--device", olds[0]["device"]["key"]) == (["No result is stale."], 0)
 

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from hiptune.cli import listings
+from tests.cli.test_commands import db, run  # noqa: F401
+from tests.service.bare import AMD, answer, bare, store  # noqa: F401
+
+
+@pytest.fixture(params=["--url", "--db"])
+def where(request, bare):  # noqa: F811
+    bare.join(AMD)
+    return f"{request.param} {bare.http.base_url if request.param == '--url' else bare.database.path}"
+
+
+def ids(line):
+    return [json.loads(row)["id"] for row in run(f"{line} --json").stdout.splitlines()]
+
+
+def test_results_lists_the_bests_and_on_request_the_former_winners(bare, where, monkeypatch):  # noqa: F811
+    assert run(f"results {where}").stdout == "No result.\n"
+    gemm, half = {"op": "gemm", "shape": "3x4x2"}, {"op": "gemm", "shape": "5x4x2", "dtype": "fp16"}
+    former, best, other = (store(bare.database, it).id for it in (answer(gemm, 1), answer(gemm, 2), answer(half, 0)))
+    monkeypatch.setattr(listings, "MAX_LISTED", 2)  # so that three take two pages
+    monkeypatch.setenv("HIPTUNE_DTYPE", "bf16")
+    assert ids(f"results {where}") == [other, best]
+    assert ids(f"results --all {where}") == [other, best, former]
+    assert ids(f"results --dtype half --op GEMM {where}") == [other]
+    assert run(f"results --op conv {where}").stdout == "No result matches.\n"
+    assert "more than 1" in run(f"results --limit 1 {where}").stderr
+    headings, *rows = run(f"results --all {where}").stdout.splitlines()
+    assert headings.split() == ["id", "tuned", "device", "time", "(µs)", "gain", "template", "problem"]
+    assert [(row.split()[0], "former winner" in row) for row in rows] == [(other, False), (best, False), (former, True)]
+    assert rows[0][headings.index("problem") :].startswith("gemm dtype=fp16 m=5 n=4 k=2")
+
+
+def test_jobs_lists_each_state(bare, where):  # noqa: F811
+    assert run(f"jobs {where}").stdout == "No job.\n"
+    first, second = (
+        bare.http.post("/tune?wait=0", json={"op": "gemm", "shape": f"{m}x8x8"}).json()["id"] for m in (8, 9)
+    )
+    bare.http.delete(f"/jobs/{first}")
+    assert ids(f"jobs {where}") == [second, first]
+    assert run(f"jobs --state running {where}").stdout == "No job is running.\n"
+    headings, row = run(f"jobs --state CANCELLED {where}").stdout.splitlines()
+    assert row.startswith(first)
+    assert " ".join(row[headings.index("state") :].split()) == "cancelled 0 gemm m=8 n=8 k=8"
