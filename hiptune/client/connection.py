@@ -1,6 +1,8 @@
 """The service's HTTP routes as typed calls."""
 
+import logging
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -20,12 +22,18 @@ from hiptune.model.task import Artifact
 
 WAIT_SECONDS = 20.0  # short enough for any proxy on the way
 PROGRESS_SECONDS = 0.25
+OUTAGE_SECONDS = 600.0
+RETRY_SECONDS = 1.0
 TOKEN_REFUSALS = ("unauthorized", "forbidden")
+_OUTAGES = ("unreachable", "storage", "bad_response")  # the last is how a proxy's 502 reads
+_SERVE_ADVICE = " `hiptune serve` starts one."
 _TOKEN_ADVICE = " Set HIPTUNE_TOKEN to the token that this program is to send."
 _MAX_PORT = 65535  # the resolver wraps a larger one round to some other port
 _TIMEOUT = httpx.Timeout(WAIT_SECONDS + 40, connect=10)
 
 Answer = TypeVar("Answer")
+
+log = logging.getLogger(__name__)
 
 
 class Connection:
@@ -51,16 +59,35 @@ class Connection:
 
     def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result:
         """`on_job` is called at least once, unless a stored result answers."""
-        wait = {"wait": PROGRESS_SECONDS if on_job else WAIT_SECONDS}
-        response = self.send("POST", "/tune", params={"wait": 0} if on_job else wait, json=request.body)
+        response = self.send("POST", "/tune", params={"wait": 0}, json=request.body)  # the job's id outlasts an outage
         if response.status_code == httpx.codes.OK:
             return read_answer(response, Result)
         job = read_answer(response, Job)
         while not job.finished:
             if on_job:
                 on_job(job)
-            job = read_answer(self.send("GET", f"/jobs/{job.id}", params=wait), Job)
+            job = self.job(job.id, PROGRESS_SECONDS if on_job else WAIT_SECONDS)
         return job.outcome()
+
+    def job(self, job_id: str, wait: float) -> Job:
+        """A job goes on while its service restarts or has lost its database, so this keeps asking."""
+        deadline = None
+        while True:
+            try:
+                response = self.send("GET", f"/jobs/{job_id}", params={"wait": wait})
+            except HiptuneError as error:
+                if error.code not in _OUTAGES:
+                    raise
+                cause = error.detail.removesuffix(_SERVE_ADVICE)
+                if deadline is None:
+                    deadline = time.monotonic() + OUTAGE_SECONDS
+                    log.warning("%s Job %s goes on, so this waits for up to %g s.", cause, job_id, OUTAGE_SECONDS)
+                if time.monotonic() >= deadline:
+                    advice = f"Job {job_id} may still finish; the same request will join it, or get its result."
+                    raise HiptuneError(f"{cause} {advice}", error.code) from error
+                time.sleep(RETRY_SECONDS)
+            else:
+                return read_answer(response, Job)
 
     def best(
         self, problem: Problem, device: str | None, fallback: Fallback | None = None, tune: bool = False
@@ -143,9 +170,7 @@ class Connection:
 
     def _unreachable(self, error: httpx.RequestError) -> HiptuneError:
         cause = str(error).rstrip(".") or type(error).__name__
-        return HiptuneError(
-            f"Cannot reach a service at {self._url}: {cause}. `hiptune serve` starts one.", "unreachable"
-        )
+        return HiptuneError(f"Cannot reach a service at {self._url}: {cause}.{_SERVE_ADVICE}", "unreachable")
 
     def _refusal(self, response: httpx.Response) -> HiptuneError:
         try:
