@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from contextlib import suppress
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from hiptune.devices.base import Compiler, Device, DeviceError
 from hiptune.devices.cache import cache_limit
@@ -26,7 +28,10 @@ _COMPILERS: dict[Backend, str] = {
     "cuda": "hiptune.devices.nvrtc:Nvrtc",
     "cpu": "hiptune.devices.cpu.compiler:HostCompiler",
 }
+DRIVER_NODES = {"hip": "/dev/kfd", "cuda": "/dev/nvidiactl"}  # one exists where its driver has found a GPU
 _PROBE_SECONDS = 120.0  # a driver without persistence mode takes seconds for each GPU
+
+_log = logging.getLogger(__name__)
 
 
 @cache
@@ -47,24 +52,42 @@ def open_device(backend: Backend, ordinal: int = 0) -> Device:
     return device
 
 
+class Survey(NamedTuple):
+    devices: list[DeviceInfo]
+    passed_over: list[str]  # a sentence for each backend that was tried first, which says why it failed
+    missed_gpu: bool  # whether one of those backends has a GPU on this machine
+
+
 def discover(backend: Backend | Literal["auto"] = "auto") -> list[DeviceInfo]:
-    """The devices that can be tuned for, by ordinal. `auto` takes the first backend that has one."""
+    """The devices that can be tuned for, by ordinal. `auto` takes the first backend that has one, and logs why."""
+    found = survey(backend)
+    if found.passed_over:
+        level = logging.WARNING if found.missed_gpu else logging.INFO
+        _log.log(level, "Using the %s backend. %s", found.devices[0].backend, " ".join(found.passed_over))
+    return found.devices
+
+
+def survey(backend: Backend | Literal["auto"] = "auto") -> Survey:
     cache_limit()  # a bad setting should stop a command now, not fail each compile
     names = list(_RUNTIMES) if backend == "auto" else [backend]
     # GPUs are probed in children, so that we hold no context and outlive a broken driver.
     probes = {name: Child(f"{__name__}:{_probe.__name__}", name) for name in names if name != "cpu"}
-    reasons = []
+    reasons: list[str] = []
+    missed_gpu = False
     try:
         for name in names:
             try:
-                if name not in probes:
-                    return _probe(name)
-                devices: list[DeviceInfo] = probes[name].call("copy", timeout=_PROBE_SECONDS)  # of the child's list
-                return devices
+                # A child serves the list that `_probe` gave it.
+                devices = probes[name].call("copy", timeout=_PROBE_SECONDS) if name in probes else _probe(name)
+                return Survey(devices, reasons, missed_gpu)
             except (HiptuneError, DeviceError, ChildError) as error:
                 if isinstance(error, HiptuneError) and error.field:
                     raise
-                reasons.append(f"No usable {name} device: {str(error).rstrip('.')}.")
+                reason, node = f"No usable {name} device: {str(error).rstrip('.')}.", DRIVER_NODES.get(name)
+                if node and os.path.exists(node):
+                    missed_gpu, allowed = True, os.access(node, os.R_OK | os.W_OK)
+                    reason += f" Yet {node} exists." if allowed else f" This user may not open {node}; join its group."
+                reasons.append(reason)
     finally:
         for probe in probes.values():
             probe.close()
@@ -87,7 +110,7 @@ def _load(names: dict[Backend, str], backend: Backend) -> Any:
     try:
         return resolve_name(names[backend])
     except ImportError as error:
-        remedy = "the `cuda` extra of hiptune" if backend == "cuda" else "hiptune's dependencies"
+        remedy = "the `cuda` extra of hiptune" if backend == "cuda" else "hip-python, which exists only for x86-64"
         raise _unavailable(f"{error}; install {remedy}.") from error
 
 

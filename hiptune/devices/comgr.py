@@ -4,14 +4,14 @@ import ctypes
 import os
 from functools import cache
 
-from rocm.bindings.util.paths import get_library_path
+from hiptune.devices.rocm_libraries import library_path
 
 TRIPLE = "amdgcn-amd-amdhsa--"
 
 
 @cache
 def library() -> ctypes.CDLL:
-    return ctypes.CDLL(os.fsdecode(get_library_path("amd_comgr")))
+    return ctypes.CDLL(os.fsdecode(library_path("amd_comgr")))
 
 
 def processors() -> list[str]:

@@ -65,6 +65,11 @@ def _describe(handle: Any) -> DeviceInfo:
 
 
 class CudaDevice(GpuDevice):
+    _function_limits = (
+        driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+        driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+    )
+
     def __init__(self, handle: Any) -> None:
         self._context = _api(driver.cuDevicePrimaryCtxRetain, handle)
         # Ordinals differ between processes with CUDA_VISIBLE_DEVICES.

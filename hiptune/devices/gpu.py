@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache
+from math import prod
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -52,6 +53,7 @@ _CALLS = {
     "load_module": ("hipModuleLoadData", "cuModuleLoadData"),
     "unload_module": ("hipModuleUnload", "cuModuleUnload"),
     "find_function": ("hipModuleGetFunction", "cuModuleGetFunction"),
+    "function_attribute": ("hipFuncGetAttribute", "cuFuncGetAttribute"),
     "find_constant": ("hipModuleGetGlobal", "cuModuleGetGlobal"),
     "create_stream": ("hipStreamCreateWithFlags", "cuStreamCreate"),
     "synchronize_stream": ("hipStreamSynchronize", "cuStreamSynchronize"),
@@ -91,6 +93,9 @@ class Api(SimpleNamespace):
 class GpuDevice(Device):
     """Serves any thread, and leaves that thread's current device as it found it."""
 
+    _function_limits: tuple[Any, Any]  # the attributes for a function's most threads and its static shared bytes
+    _graphs_record_stop = False  # whether a graph's last node records the event that ends its time
+
     def __init__(self, api: Api, info: DeviceInfo, identifier: str) -> None:
         self.api, self.info, self.identifier = api, info, identifier
         self.stream = int(self.call(api.create_stream, _NON_BLOCKING_STREAM))
@@ -104,6 +109,19 @@ class GpuDevice(Device):
     @abstractmethod
     def prepare(self, function: Any, launch: Launch) -> Enqueue:
         """What it gives is the client's hot path. Threads may call it at once."""
+
+    def check_function(self, function: Any, launch: Launch) -> None:
+        """The limits that only the compiled kernel knows. A failed launch would cost its process."""
+        threads, static = (self.call(self.api.function_attribute, which, function) for which in self._function_limits)
+        if prod(launch.block) > threads:
+            fault = f"its registers or launch bounds allow {threads} threads, not {prod(launch.block)}"
+        elif static + launch.shared_bytes > self.info.shared_bytes_per_block:
+            fault = (
+                f"it needs {static + launch.shared_bytes} bytes of shared memory, of {self.info.shared_bytes_per_block}"
+            )
+        else:
+            return
+        raise DeviceError(f"cannot launch {launch.kernel}: {fault}")
 
     def tensor_maps(self, arg: TensorMapArg) -> Encoder:
         raise DeviceError(f"the {self.info.backend} backend has no tensor maps")
@@ -150,19 +168,27 @@ class GpuDevice(Device):
             with suppress(DeviceError):  # or the stream would go on capturing
                 self.call(api.destroy_graph, self.call(api.end_capture, self.stream))
             raise
-        return GpuGraph(self, self.call(api.end_capture, self.stream))
+        return GpuGraph(self, self._end_capture())
 
     def time_us(self, instance: Any) -> float:
         api, stream, (start, stop) = self.api, self.stream, self._events
         with self._timing, self.current():
+            self._before_timing()
             # On an idle stream the first event would be stamped at once, and the span would include our own
             # time to submit the graph. Behind the delay, all three are queued before the first is reached.
             self._delay({}, stream)
             api(api.record_event, start, stream)
             api(api.launch_graph, instance, stream)
-            api(api.record_event, stop, stream)
+            if not self._graphs_record_stop:
+                api(api.record_event, stop, stream)
             api(api.synchronize_event, stop)
             return 1000 * float(api(api.elapsed_ms, start, stop))
+
+    def _before_timing(self) -> None:
+        """Queue whatever must run ahead of each timed replay."""
+
+    def _end_capture(self) -> Any:
+        return self.call(self.api.end_capture, self.stream)
 
     @cached_property
     def _delay(self) -> Launcher:
@@ -206,6 +232,7 @@ class GpuModule(Module):
             function = device.call(device.api.find_function, self._handle, symbol)
         except DeviceError as error:
             raise DeviceError(f"cannot find the kernel {launch.kernel}: {error}") from error
+        device.check_function(function, launch)
         enqueue = device.prepare(function, launch)
 
         encoders = {

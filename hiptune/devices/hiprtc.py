@@ -1,29 +1,44 @@
 """Compiles for AMD GPUs."""
 
-from rocm.bindings import hip, hiprtc
+import os
+import re
+from functools import cached_property
+from pathlib import Path
 
-from hiptune.devices import comgr
+from rocm.bindings import hiprtc
+
+from hiptune.devices import comgr, rocm_libraries
 from hiptune.devices.base import CompileError, Compiler
+from hiptune.devices.cache import cached
 from hiptune.devices.entry import has_entry
 from hiptune.devices.rtc import Rtc
 from hiptune.model.errors import HiptuneError
 
 _rtc = Rtc(hiprtc, "hiprtc", "Code")
+_RELEASE_SOURCE = """
+#define QUOTED(number) #number
+#define TEXT(macro) QUOTED(macro)
+__device__ char release[] = "hipRTC " TEXT(HIP_VERSION_MAJOR) "." TEXT(HIP_VERSION_MINOR) "." TEXT(HIP_VERSION_PATCH);
+"""
 
 
 class Hiprtc(Compiler):
     def __init__(self) -> None:
+        rocm_libraries.share_with_pytorch()
         try:
             comgr.library()  # without it hipRTC crashes
             hiprtc.hiprtcVersion()
-            self._release: int = hip.hipRuntimeGetVersion()[1]  # hipRTC's own number never changes
         except (OSError, RuntimeError) as error:
             detail = f"hipRTC cannot be loaded ({error}); install ROCm, or point ROCM_PATH at it."
             raise HiptuneError(detail, "unavailable") from error
 
-    @property
+    @cached_property
     def version(self) -> str:
-        return f"hipRTC {self._release // 10**7}.{self._release // 10**5 % 100}.{self._release % 10**5}"
+        """As its macros give it. `hiprtcVersion` never changes, and `hipRuntimeGetVersion` starts the GPU runtime."""
+        library = Path(os.fsdecode(rocm_libraries.library_path("hiprtc")))
+        if not library.is_absolute():  # the system's loader found it
+            return self._ask_release().decode()
+        return cached(self._ask_release, str(library), str(library.stat().st_ctime_ns)).decode()
 
     def options(self, target: str) -> tuple[str, ...]:
         # Without the last, two compiles of one source differ.
@@ -39,3 +54,10 @@ class Hiprtc(Compiler):
             return _rtc.build(program, self.options(target), has_entry(source))
         finally:
             hiprtc.hiprtcDestroyProgram(program.createRef())
+
+    def _ask_release(self) -> bytes:
+        try:
+            (release, *_) = re.findall(rb"hipRTC \d+\.\d+\.\d+", self.compile(_RELEASE_SOURCE, "gfx90a"))
+        except (CompileError, ValueError) as error:
+            raise HiptuneError(f"hipRTC does not tell its release: {error}.", "unavailable") from error
+        return bytes(release)

@@ -38,6 +38,17 @@ KERNEL(reverse_static, 1)(long long* out) {
   out[global_index()] = staged[blockDim.x - 1 - threadIdx.x];
 }
 
+#ifdef HIPTUNE_CPU
+KERNEL(bounded, 1)(long long* out) {
+#else
+extern "C" __global__ void __launch_bounds__(64) bounded(long long* out) {
+#endif
+  __shared__ int staged[64];
+  staged[threadIdx.x] = out[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = staged[63 - threadIdx.x];
+}
+
 // Goes through the last words of the block's dynamic shared memory.
 KERNEL(reverse_dynamic, 2)(long long* out, long long words) {
   DYNAMIC_SHARED(staged);

@@ -140,6 +140,14 @@ class Contract:
         with pytest.raises(DeviceError, match="cannot load"):
             self.device.load(b"not a binary")
 
+    def check_a_gpu_refuses_a_launch_past_the_kernels_own_limits(self):
+        self.module.launcher(launch("bounded", "out", block=(64, 1, 1)))
+        if self.device.info.backend != "cpu":
+            with pytest.raises(DeviceError, match="allow 64 threads, not 128"):
+                self.module.launcher(launch("bounded", "out", block=(64, 2, 1)))
+            with pytest.raises(DeviceError, match="shared memory"):
+                self.module.launcher(launch("bounded", "out", shared_bytes=self.device.info.shared_bytes_per_block))
+
     def check_a_graph_runs_only_when_replayed_with_its_own_addresses(self):
         add = self.module.launcher(launch("add", "out", 1, grid=(3, 1, 1)))
         first, second = self.zeros(3), self.zeros(3)

@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
 
 import pytest
 
-from hiptune.devices.backends import discover
+from hiptune.devices import backends
+from hiptune.devices.backends import discover, survey
 from hiptune.model.errors import HiptuneError
+
+GPUS = ["hip", "cuda"]
 
 
 @pytest.fixture
@@ -13,7 +17,7 @@ def no_gpu(monkeypatch):
         monkeypatch.setenv(variable, "-1")
 
 
-@pytest.mark.parametrize("backend", ["hip", "cuda"])
+@pytest.mark.parametrize("backend", GPUS)
 def test_asking_for_an_absent_gpu_says_why(no_gpu, backend):
     with pytest.raises(HiptuneError, match=rf"No usable {backend} device: \w") as caught:
         discover(backend)
@@ -26,6 +30,18 @@ import sys
 from hiptune.devices.backends import discover
 print(*[info.backend for info in discover()], *{"cuda", "rocm"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["cpu"]
+
+
+def test_auto_says_what_it_tried_and_warns_of_a_gpu_that_it_cannot_use(no_gpu, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(backends, "DRIVER_NODES", {"hip": str(tmp_path / "kfd")})
+    found = survey()
+    assert [reason.partition(":")[0] for reason in found.passed_over] == [f"No usable {it} device" for it in GPUS]
+    assert not found.missed_gpu
+    (tmp_path / "kfd").touch()
+    assert discover()[0].backend == "cpu"
+    (warning,) = caplog.records
+    assert warning.levelname == "WARNING"
+    assert re.match(r"Using the cpu backend\. No usable hip.*kfd exists\. No usable cuda", warning.getMessage())
 
 
 def test_an_unknown_backend_is_bad_input():

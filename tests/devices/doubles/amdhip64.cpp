@@ -16,7 +16,7 @@ int hipGetDevice(int* device) { return *device = current_device, OK; }
 int hipSetDevice(int device) { return current_device = device, OK; }
 int hipDeviceSynchronize() { return drain(); }
 int hipDeviceGetPCIBusId(char* text, int size, int device) {
-  return snprintf(text, size, "0000:0%d:00.0", device), OK;
+  return snprintf(text, size, "FFFF:0%d:00.0", device), OK;
 }
 int hipGetDevicePropertiesR0600(char* properties, int device) {
   if (device != 0 && device != 1) return BAD_DEVICE;
@@ -46,6 +46,7 @@ int hipModuleUnload(Module* module) { return module->library && dlclose(module->
 int hipModuleGetFunction(Function** function, Module* module, const char* name) {
   return find(function, module, name, 65536);
 }
+int hipFuncGetAttribute(int* value, int which, Function* function) { return function_attribute(value, which, function); }
 int hipModuleGetGlobal(void** address, size_t* size, Module* module, const char* name) {
   return find_variable(address, size, module, name);
 }
@@ -58,11 +59,24 @@ int hipStreamCreateWithFlags(Stream** stream, unsigned) { return create(stream);
 int hipStreamSynchronize(Stream* stream) { return drain(stream); }
 int hipStreamBeginCapture(Stream* stream, int) { return create(&stream->capture); }
 int hipStreamEndCapture(Stream* stream, Graph** graph) { return end_capture(stream, graph); }
+int hipStreamGetCaptureInfo_v2(Stream* stream, int* status, Word*, Graph** graph, Step*** nodes, size_t* count) {
+  static Step* last;
+  *status = 1, *graph = stream->capture, *nodes = &last, *count = !stream->capture->steps.empty();
+  return last = *count ? &stream->capture->steps.back() : nullptr, OK;
+}
 int hipThreadExchangeStreamCaptureMode(int*) { return OK; }
 
 int hipGraphInstantiateWithFlags(Graph** instance, Graph* graph, Word) { return create(instance, *graph); }
 int hipGraphUpload(Graph* instance, Stream*) { return instance->uploaded = true, OK; }
-int hipGraphLaunch(Graph* instance, Stream* stream) { return replay(instance, stream); }
+// As in ROCm 6.3, the stream then waits for a callback on the host.
+int hipGraphLaunch(Graph* instance, Stream* stream) {
+  const int status = replay(instance, stream);
+  return status ? status : submit(stream, [] { clock_us += 1000; });
+}
+int hipGraphAddEventRecordNode(Step** node, Graph* graph, Step** after, size_t count, Event* event) {
+  if (count != !graph->steps.empty() || (count && *after != &graph->steps.back())) return INVALID;
+  return *node = &graph->steps.emplace_back([=] { event->us = clock_us; }), OK;
+}
 int hipGraphDestroy(Graph* graph) { return delete graph, OK; }
 int hipGraphExecDestroy(Graph* instance) { return delete instance, OK; }
 

@@ -61,9 +61,7 @@ int cuModuleGetFunction(Function** function, Module* module, const char* name) {
 int cuModuleGetGlobal(void** address, size_t* size, Module* module, const char* name) {
   return find_variable(address, size, module, name);
 }
-int cuFuncGetAttribute(int* value, int which, Function* function) {
-  return *value = function->shared_limit, which == DYNAMIC_SHARED_LIMIT ? OK : INVALID;
-}
+int cuFuncGetAttribute(int* value, int which, Function* function) { return function_attribute(value, which, function); }
 int cuFuncSetAttribute(Function* function, int which, int value) {
   return function->shared_limit = value, which == DYNAMIC_SHARED_LIMIT ? OK : INVALID;
 }

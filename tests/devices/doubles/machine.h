@@ -28,7 +28,7 @@ struct Graph { std::vector<Step> steps; bool uploaded = false; };
 struct Stream { Graph* capture = nullptr; };
 struct Event { double us = -1; };
 struct Module { void* library; };
-struct Function { void* code; int args, shared_limit; };
+struct Function { void* code; int args, shared_limit; bool sweeps = false, bounded = false; };
 struct Grid {  // as in runtime.cpp
   void* kernel;
   Word args[32];
@@ -42,6 +42,7 @@ static std::vector<Step> queue;
 static std::mutex queue_lock;
 static double clock_us;
 static Stream default_stream;
+Word pretend_swept_bytes;  // what kernels named `sweep` were told to read
 
 static bool device_is_current();
 #define NEEDS_DEVICE if (!device_is_current()) return BAD_CONTEXT
@@ -87,10 +88,18 @@ static int load(Module** module, const Elf64_Ehdr* elf) {
 
 // A real driver reads the number of arguments from metadata. Here a constant named `KERNEL_args` gives it.
 static int find(Function** function, Module* module, const char* name, int shared_limit) {
-  if (!module->library) return create(function, {nullptr, 0, shared_limit});
+  if (!module->library) return create(function, {nullptr, 0, shared_limit, !strcmp(name, "sweep")});
   void* code = dlsym(module->library, name);
   auto args = static_cast<int*>(dlsym(module->library, (std::string(name) + "_args").c_str()));
-  return code ? create(function, {code, *args, shared_limit}) : NOT_FOUND;
+  return code ? create(function, {code, *args, shared_limit, false, !strcmp(name, "bounded")}) : NOT_FOUND;
+}
+
+// Both vendors use these numbers. The kernel named `bounded` has the limits that contract.hip gives it.
+static int function_attribute(int* value, int which, Function* function) {
+  constexpr int MAX_THREADS = 0, STATIC_SHARED_BYTES = 1, DYNAMIC_SHARED_LIMIT = 8;
+  if (which == MAX_THREADS) return *value = function->bounded ? 64 : 1024, OK;
+  if (which == STATIC_SHARED_BYTES) return *value = function->bounded ? 256 : 0, OK;
+  return *value = function->shared_limit, which == DYNAMIC_SHARED_LIMIT ? OK : INVALID;
 }
 
 // A real driver knows each variable's size. Here all have 8 bytes.
@@ -102,6 +111,7 @@ static int find_variable(void** address, size_t* size, Module* module, const cha
 
 static int launch(Function* function, Grid grid, Stream* stream, Word** args, void* extra) {
   if (extra || grid.shared_bytes > function->shared_limit) return INVALID;
+  if (function->sweeps) return submit(stream, [bytes = *args[1]] { pretend_swept_bytes += bytes, clock_us += 1000; });
   if (!function->code) return submit(stream, [] {});
   usleep(100);  // gives another thread the chance to overwrite the arguments
   for (int arg = 0; arg < function->args; ++arg) grid.args[arg] = *args[arg];
