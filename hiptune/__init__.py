@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hiptune.client.client import Client
     from hiptune.model.errors import HiptuneError
+    from hiptune.source.tuning import tune_source
 
-__all__ = ["Client", "HiptuneError"]
+__all__ = ["Client", "HiptuneError", "tune_source"]
 
-_MODULES = {"Client": "hiptune.client.client", "HiptuneError": "hiptune.model.errors"}
+_MODULES = {
+    "Client": "hiptune.client.client",
+    "HiptuneError": "hiptune.model.errors",
+    "tune_source": "hiptune.source.tuning",
+}
 
 
 def __getattr__(name: str) -> object:

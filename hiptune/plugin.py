@@ -9,7 +9,7 @@ from hiptune.model.dtype import DType
 from hiptune.model.errors import invalid
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config, Fill, Operand
-from hiptune.model.plugin_op import Op
+from hiptune.model.plugin_op import Op, Tolerance
 from hiptune.model.problem import Extent, read_shape
 from hiptune.model.transform import Transform
 
@@ -28,6 +28,7 @@ __all__ = [
     "Space",
     "Table",
     "Template",
+    "Tolerance",
     "Transform",
     "ceil_div",
     "invalid",

@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field
 
 from hiptune.model.dtype import DType
 from hiptune.model.plan import OUT, WORKSPACE, Fill, Operand, packed_strides
 from hiptune.model.plugins import Plugin
 from hiptune.model.problem import Problem
+from hiptune.model.record import Record
 
 # A problem's fields stand side by side with these in a body, a query or a command line.
 RESERVED_FIELDS = frozenset({
@@ -18,6 +21,13 @@ RESERVED_FIELDS = frozenset({
 })  # fmt: skip
 
 
+class Tolerance(Record):
+    """An element may be off by `rtol` times the root of the sum of its squared terms, or by `atol` if that is more."""
+
+    rtol: Annotated[float, Field(gt=0, lt=1)]
+    atol: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+
+
 class Op(Problem):
     """Inputs, and a result whose every element is a sum that `reference_file` spells out.
 
@@ -25,6 +35,7 @@ class Op(Problem):
     """
 
     reference_file: ClassVar[Path]
+    selftest_problems: ClassVar[Sequence[Mapping[str, Any]]] = ()  # the fields of a few small ones
 
     @property
     @abstractmethod
@@ -35,6 +46,11 @@ class Op(Problem):
     def reference_constants(self) -> Mapping[str, bool | int | float]:
         """The reference sees each with `OP_` before its name, which keeps it apart from the verifier's own."""
         return {}
+
+    @property
+    def error_bound(self) -> Tolerance | None:
+        """For an op that is not exact on small integers. It replaces the bounds of every check."""
+        return None
 
     def settled(self) -> Self:
         return self
@@ -76,6 +92,8 @@ def check_operands(plugin: Plugin, problem: Problem) -> None:
         raise plugin.fault(f"must have inputs with distinct names, not out, workspace, bias or addend, and has {names}")
     if out.name != OUT or out.overlaps_itself or out.dtype.bits < 8 or out.dtype is DType.E8M0:
         raise plugin.fault(f"must have an output named {OUT!r} that can be 0, no two of whose values share an address")
+    if isinstance(problem, Op) and not isinstance(problem.error_bound, Tolerance | None):
+        raise plugin.fault("must give its error_bound as a hiptune.plugin.Tolerance")
     for it in problem.operands:
         if not it.shape or it.packed_axis not in (range(len(it.shape)) if it.dtype.bits == 4 else [None]):
             raise plugin.fault(f"must give {it.name} at least one axis, and a packed_axis just if it has a 4-bit type")

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,7 +44,14 @@ class Plugin:
         except HiptuneError:
             raise
         except Exception as error:
-            raise self.fault(f"failed to {doing}: {type(error).__name__}: {error}") from error
+            raise self.fault(f"failed to {doing}{self._place(error)}: {type(error).__name__}: {error}") from error
+
+    def _place(self, error: Exception) -> str:
+        """The last line of the package's own code that the exception passed. A syntax error names its own."""
+        package = self.entry.module.partition(".")[0]
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(it, line) for it, line in frames if it.f_globals.get("__name__", "").partition(".")[0] == package]
+        return f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
 
     def load(self, base: type) -> Any:
         """The complete subclass of `base` that the entry point names."""

@@ -32,18 +32,21 @@ def admit(problem: Problem, options: Options, device: DeviceInfo, quickly: bool 
     Planning holds the GIL for tenths of a second. `quickly` goes without it, so a problem that nothing serves fails
     as a job.
     """
-    needed, available = memory_needed(problem, device), int(_USABLE_MEMORY * device.memory_bytes)
-    if needed > available:
-        detail = (
-            f"shape: tuning this problem takes {needed / 2**30:.1f} GiB of memory for its operands, their "
-            f"copies and the reference, but {device.name} has {available / 2**30:.1f} GiB."
-        )
-        raise HiptuneError(detail, "too_large", "shape")
+    check_memory(memory_needed(problem, device), device, "shape")
     if device.backend != "cpu" and problem.op in _ALWAYS_SERVED and not options.templates:
         return
     launches = () if quickly else registry.default_candidate(problem, device, options.templates).program.plan.launches
     if device.backend == "cpu":
         _check_budget(_cpu_seconds(problem, launches, device), options.budget)
+
+
+def check_memory(needed: int, device: DeviceInfo, field: str) -> None:
+    if needed > (available := int(_USABLE_MEMORY * device.memory_bytes)):
+        detail = (
+            f"{field}: tuning this problem takes {needed / 2**30:.1f} GiB of memory for its operands, their "
+            f"copies and the reference, but {device.name} has {available / 2**30:.1f} GiB."
+        )
+        raise HiptuneError(detail, "too_large", field)
 
 
 def memory_needed(problem: Problem, device: DeviceInfo) -> int:

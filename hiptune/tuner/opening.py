@@ -46,5 +46,9 @@ def opened_sampler(task: Task, device: DeviceInfo, spaces: Spaces, earlier: list
     known += [(neighbour.result.template, neighbour.result.config) for neighbour in task.neighbours]
     before = task.incumbent and task.incumbent.result.search and task.incumbent.result.search.known_templates
     newer = [(template.name, 0) for template in spaces if before and template.name not in before]
-    sampler.open_with([*newer, *rerun, *(sampler.find(*guess) for guess in known), *((t.name, 0) for t in spaces)])
+    sampler.open_with(newer)
+    # Each is followed by its template's default, so that even a short search measures the gain over that.
+    for pick in filter(None, [*rerun, *(sampler.find(*guess) for guess in known)]):
+        sampler.open_with([pick, (pick[0], 0)])
+    sampler.open_with((template.name, 0) for template in spaces)
     return sampler

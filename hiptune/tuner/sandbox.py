@@ -16,8 +16,9 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.problem import Problem
 from hiptune.model.result import Outcome
-from hiptune.tuner.rig import Rig, Runnable
-from hiptune.tuner.verifier import WrongResult
+from hiptune.tuner.given import Given
+from hiptune.tuner.judge import WrongResult
+from hiptune.tuner.rig import Rig, Runnable, Unlaunchable
 
 PATIENCE_SECONDS = 5.0  # on top of the time that the slowest honest kernel would take
 _SETUP_SECONDS = 3600.0
@@ -43,9 +44,10 @@ class Sandbox:
         self._child = self._start()
         self._prepared, self._holds_integers = False, True
 
-    def load(self, problem: Problem, verifier_binary: bytes) -> None:
-        self._job = (problem, verifier_binary)
-        self._slowest_seconds = (problem.flops + 10 * problem.traffic_bytes) / _SLOWEST_RATE[self._device.backend]
+    def load(self, problem: Problem, verifier_binary: bytes, given: Given | None = None) -> None:
+        self._job = (problem, verifier_binary, given)
+        work = problem.flops + 10 * problem.traffic_bytes
+        self._slowest_seconds = given.timeout if given else work / _SLOWEST_RATE[self._device.backend]
         self._prepared = False
 
     def unload(self) -> None:
@@ -101,8 +103,8 @@ class Sandbox:
         try:
             with self._lock:
                 return self._child.call(method, *args, timeout=self._patience + seconds)
-        except WrongResult as error:
-            raise Failure("wrong_result", str(error)) from None
+        except (WrongResult, Unlaunchable) as error:
+            raise Failure("wrong_result" if isinstance(error, WrongResult) else "rejected", str(error)) from None
         except (ChildError, DeviceError) as error:
             self._replace()
             raise Failure("timeout" if isinstance(error, ChildTimeout) else "crashed", str(error)) from None

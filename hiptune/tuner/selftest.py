@@ -1,11 +1,16 @@
 """Verifies every template's default config on small, ragged problems."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from hiptune.kernels import registry
+from hiptune.kernels.template import Template
 from hiptune.model.device import DeviceInfo
-from hiptune.model.ops import parse_problem
+from hiptune.model.errors import HiptuneError
+from hiptune.model.ops import PROBLEM_TYPES, parse_problem
+from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
 from hiptune.model.result import Trial
 from hiptune.tuner.check import check_all
@@ -21,13 +26,42 @@ _PROBLEMS: list[dict[str, Any]] = [
     {"op": "im2col", "shape": "2x8x9x7,3x3", "groups": 2, "pad": 1},
     {"op": "transform", "shape": "5x6"},
 ]
+_GUESSED_EXTENTS = (12, 16, 64, 3, 1)
+
+_log = logging.getLogger(__name__)
 
 
 def selftest(device: DeviceInfo, ordinal: int = 0) -> Iterator[tuple[Problem, Trial]]:
     cases = [
         (problem, registry.default_candidate(problem, device, [template.name]))
-        for problem in map(parse_problem, _PROBLEMS)
-        for template in registry.applicable(problem, device)
+        for problem in (*map(parse_problem, _PROBLEMS), *_plugin_problems())
+        for template in _serving(problem, device)
     ]
     for (problem, _), entry in zip(cases, check_all(cases, device, ordinal), strict=True):
         yield problem, entry.trial(device)
+
+
+def _serving(problem: Problem, device: DeviceInfo) -> list[Template[Any]]:
+    try:
+        return registry.applicable(problem, device)
+    except HiptuneError as error:
+        if error.code != "unsupported":
+            raise
+        _log.warning("Not checked: %s", error.detail)  # a plugin's templates may be for other devices
+        return []
+
+
+def _plugin_problems() -> Iterator[Problem]:
+    for op, kind in PROBLEM_TYPES.items():
+        if issubclass(kind, Op):
+            yield from [parse_problem({**fields, "op": op}) for fields in kind.selftest_problems] or _guessed(op, kind)
+
+
+def _guessed(op: str, kind: type[Op]) -> list[Problem]:
+    """For an op that names no problems: the first that it accepts with one number in all its required fields."""
+    required = [name for name, field in kind.model_fields.items() if field.is_required()]
+    for extent in _GUESSED_EXTENTS:
+        with suppress(HiptuneError):
+            return [parse_problem({**dict.fromkeys(required, extent), "op": op})]
+    _log.warning("Not checked: the op %r declares no selftest_problems, and none could be guessed.", op)
+    return []

@@ -19,10 +19,13 @@ from hiptune.model.device import DeviceInfo
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result, Timing, Trial
 from hiptune.model.result_id import result_id
+from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact, Progress, Report, Task
 from hiptune.tuner.check import stored_candidate
+from hiptune.tuner.compiles import binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.final import Verdict, run_final
+from hiptune.tuner.given import Given
 from hiptune.tuner.sandbox import PATIENCE_SECONDS, Failure, Sandbox
 from hiptune.tuner.search import Search
 from hiptune.tuner.verifier_source import verifier_source
@@ -47,17 +50,21 @@ class Tuner:
         cancelled: threading.Event | None = None,
         spaces: Spaces | None = None,
         on_trial: Callable[[Trial], None] = lambda trial: None,
+        given: Given | None = None,
     ) -> Report:
-        """Search `spaces`, or else those of the registered templates that the task allows."""
+        """Search `spaces`, or else those of the registered templates that the task allows.
+
+        Candidates are judged by the `given` arrays, or else by the reference of the op.
+        """
         started, cancelled = time.monotonic(), cancelled or threading.Event()
         try:
             # The sampler's matrices are small, and threads for them would fight the compilers for the cores.
             with threadpool_limits(1):
-                verifier = self._pool.submit(verifier_source(task.problem))
+                verifier = self._pool.submit(given.source if given else verifier_source(task.problem))
                 spaces = spaces or registry.spaces(task.problem, self._device, task.options.templates)
                 search = Search(task, self._device, spaces, self._pool, self._sandbox, started, on_trial)
                 search.compile_ahead()
-                self._sandbox.load(task.problem, verifier.result())
+                self._sandbox.load(task.problem, verifier.result(), given)
                 return self._run(task, search, spaces, on_progress, cancelled)
         finally:
             self._pool.abandon()
@@ -82,7 +89,7 @@ class Tuner:
         trials = tuple(entry.trial(self._device) for entry in search.entries)
         if verdict is None:
             return Report(
-                answer=None, trials=trials, error=None if cancelled.is_set() else _explain([*trials, *search.earlier])
+                answer=None, trials=trials, error=None if cancelled.is_set() else explain([*trials, *search.earlier])
             )
 
         timing = _timing(task.problem, verdict, _default_us(search, spaces, verdict, trials))
@@ -93,7 +100,9 @@ class Tuner:
             kept = task.incumbent.result
             # An unfinished search says nothing against an earlier, complete one.
             update = {"timing": timing, "search": summary if summary.complete else kept.search}
-            answer = task.incumbent.model_copy(update={"result": kept.model_copy(update=update)})
+            answer = Artifact(
+                result=kept.model_copy(update=update), source=task.incumbent.source, binary=verdict.winner.binaries[0]
+            )
         else:
             answer = self._artifact(task.problem, verdict.winner, timing, summary)
         return Report(answer=answer, promote=verdict.is_best, trials=trials)
@@ -102,9 +111,11 @@ class Tuner:
         """The stored best, verified again. A stale one has no claim to its place."""
         if task.incumbent is None or task.incumbent.result.stale:
             return None
-        stored = task.incumbent
-        entry = Entry(stored_candidate(stored.result, stored.source), [stored.binary] * len(stored.result.launches))
+        entry = Entry(stored_candidate(task.incumbent.result, task.incumbent.source))
         try:
+            # The store hands over a damaged binary as an empty one.
+            binary = task.incumbent.binary or binaries_of([self._pool.submit(task.incumbent.source)])[0]
+            entry.binaries = [binary] * len(task.incumbent.result.launches)
             entry.time_us = self._sandbox.trial(entry.runnable, None)
             self._sandbox.verify(entry.runnable, integers=True)
         except Failure:
@@ -135,6 +146,8 @@ class Tuner:
 
 def _known_templates(task: Task) -> tuple[str, ...]:
     """A search that is kept from a new template must not use up that template's chance."""
+    if task.problem.op == SOURCE:
+        return (SOURCE,)
     if task.options.templates and task.incumbent and (earlier := task.incumbent.result.search):
         return tuple(sorted({*earlier.known_templates, *task.options.templates}))
     return tuple(name for name, template in registry.templates().items() if task.problem.op in template.ops)
@@ -164,7 +177,14 @@ def _timing(problem: Problem, verdict: Verdict, default_us: float | None) -> Tim
     )
 
 
-def _explain(trials: Sequence[Trial]) -> str:
-    failures = [trial for trial in trials if trial.outcome != "ok"]
-    tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(t.outcome for t in failures).items())
-    return f"None of the {len(failures)} candidates was right ({tally}). The first: {failures[0].detail}"
+def most_telling(trials: Sequence[Trial]) -> Trial:
+    """The first failure among those that got furthest. A config that the device cannot take says least."""
+    order = ("wrong_result", "crashed", "timeout", "compile_error", "rejected", "ok")
+    return min(trials, key=lambda trial: order.index(trial.outcome))
+
+
+def explain(trials: Sequence[Trial]) -> str:
+    outcomes, first = Counter(trial.outcome for trial in trials if trial.outcome != "ok"), most_telling(trials)
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    config = " ".join(f"{name}={value}" for name, value in first.config.items())
+    return f"None of the {outcomes.total()} candidates was right ({tally}). The first, with {config}: {first.detail}"

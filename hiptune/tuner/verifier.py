@@ -1,63 +1,40 @@
 """Judges a candidate's output against the reference, on the device. `verifier.hip` has the kernels."""
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from hiptune.devices.base import Device
 from hiptune.kernels.references import reference
 from hiptune.kernels.template import Method
-from hiptune.model.plan import OUT, WORKSPACE, Arg, BufferArg, Launch, ScalarArg
+from hiptune.model.plan import OUT, WORKSPACE
+from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
-from hiptune.tuner.buffers import POISON, Buffers, Scratch, input_sizes
+from hiptune.tuner.buffers import POISON, Buffers, input_sizes
+from hiptune.tuner.judge import FRESH, NOTHING, PLAUSIBLE, Judge, Run, Setting, WrongResult
 from hiptune.tuner.tolerance import Tolerance, tolerance
 from hiptune.tuner.verifier_source import FULL_REFERENCE_FLOPS, THREADS, projections, projects
 
-Run = Callable[[Mapping[str, int]], object]
-
 _FINDINGS, _VALUES = struct.Struct("5q"), struct.Struct("3d")
-_NOTHING = -1  # a finding that still holds the poison
 _SAMPLES = 2**16
 _SLAB_FLOPS = 10**11  # so that no one launch holds the device for long
 _MIN_SLAB = 2**18  # elements that keep a GPU busy
-
-
-class WrongResult(Exception):
-    """The message says what was wrong, and where."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a run finds in the memory that it may write: in each byte of `out`, and in each byte of the workspace."""
-
-    words: str = ""  # that end a complaint
-    out: int = POISON
-    workspace: int | None = POISON  # or else what the last run left there
-    in_place: bool = False  # `out` is the addend
-
-
-FRESH = Setting()
-# A comparison can hide the poison, which is also -1 in int8. 0x40 and 0xC0 make ordinary numbers of either sign.
 _LATER = Setting(", on a later launch with other inputs", out=0x40, workspace=None)
-_PLAUSIBLE = [Setting(f", when each byte of the workspace held {it:#04x}", workspace=it) for it in (0x40, 0xC0, 0)]
 _IN_PLACE = Setting(", when out was the addend", in_place=True)
 
 
-class Verifier:
+class Verifier(Judge):
     """One problem's test inputs and expected outputs. Integers test every candidate; floats confirm a winner."""
 
     def __init__(
         self, device: Device, problem: Problem, binary: bytes, full_reference_flops: int = FULL_REFERENCE_FLOPS
     ) -> None:
-        self._device, self._problem, self._naive = device, problem, reference(problem)
+        blocks = device.info.compute_units * (1 if device.info.backend == "cpu" else 16)
+        super().__init__(device, binary, blocks, THREADS)
+        self._problem, self._naive = problem, reference(problem)
+        self.sizes = input_sizes(problem) | {OUT: problem.output.span_bytes}
         self._addend = problem.with_role("addend")
         self._affordable_flops = full_reference_flops
         self._projects = projects(problem, full_reference_flops)
-        self._blocks = device.info.compute_units * (1 if device.info.backend == "cpu" else 16)
-        self._owned = ExitStack()
-        self._module = self._owned.enter_context(closing(device.load(binary)))
-        self.scratch = self._owned.enter_context(closing(Scratch(device)))
         self._inputs = self._allocate(input_sizes(problem))
         self._out = self._allocate({OUT: problem.output.span_bytes})
         notes = {"findings": _FINDINGS.size, "values": _VALUES.size, "hashes": 8 * self._blocks * THREADS}
@@ -70,14 +47,13 @@ class Verifier:
 
     def close(self) -> None:
         self._forget_intervals()
-        self._owned.close()
+        super().close()
 
-    def fill(self, inputs: Buffers, seed: int, integers: bool = False) -> None:
-        self._run("fill", [inputs.start], seed, int(integers))
+    def fill(self, operands: Buffers, seed: int, integers: bool = False) -> None:
+        self._run("fill", [operands.start], seed, int(integers))
 
     def settings_in_use(self, workspace_bytes: int) -> list[Setting]:
-        """What a kernel meets in a program, once it has run on other inputs."""
-        return [_LATER, *_PLAUSIBLE * bool(workspace_bytes), *[_IN_PLACE] * bool(self._addend)]
+        return [_LATER, *PLAUSIBLE * bool(workspace_bytes), *[_IN_PLACE] * bool(self._addend)]
 
     def expect(self, method: Method, integers: bool) -> Tolerance:
         """The slow part of `check`, which is done once: make the inputs and compute the reference."""
@@ -88,13 +64,14 @@ class Verifier:
         bound = tolerance(self._problem.dtype, method, self._naive.terms, integers)
         if all(operand.dtype.is_integer for operand in self._problem.operands):
             bound = Tolerance(0.0)
+        if isinstance(self._problem, Op) and (own := self._problem.error_bound):
+            bound = Tolerance(own.rtol, own.atol / own.rtol)
         if bound not in self._intervals:
             self._intervals[bound] = self._compute_intervals(bound)
             self._device.synchronize()
         return bound
 
     def check(self, run: Run, workspace_bytes: int, method: Method, integers: bool, setting: Setting = FRESH) -> None:
-        """Call `run` with the address of each buffer, and raise `WrongResult` unless all that it did was right."""
         bound = self.expect(method, integers)
         out, findings = self._out.addresses[OUT], self._notes["findings"]
         workspace = self.scratch.guarded(workspace_bytes)
@@ -122,7 +99,7 @@ class Verifier:
 
     def _complaint(self, compared: Sequence[int], setting: Setting) -> str | None:
         found = _FINDINGS.unpack(self._device.download(self._notes["findings"], _FINDINGS.size))
-        element, gap, guard, changed, projection = (None if where == _NOTHING else where for where in found)
+        element, gap, guard, changed, projection = (None if where == NOTHING else where for where in found)
         if changed is not None:
             return "it wrote to an input, or beside one"
         if guard is not None:
@@ -174,12 +151,3 @@ class Verifier:
     def _digest(self, check: bool) -> None:
         pointers = [self._inputs.start, self._notes["hashes"], self._notes["findings"]]
         self._run("digest", pointers, self._inputs.size // 8, int(check))
-
-    def _allocate(self, sizes: Mapping[str, int]) -> Buffers:
-        return self._owned.enter_context(closing(Buffers(self._device, sizes)))
-
-    def _run(self, kernel: str, pointers: Sequence[int], *numbers: int) -> None:
-        buffers = {str(index): address for index, address in enumerate(pointers)}
-        args: tuple[Arg, ...] = (*(BufferArg(name=name) for name in buffers), *(ScalarArg(value=n) for n in numbers))
-        launch = Launch(kernel=kernel, grid=(self._blocks, 1, 1), block=(THREADS, 1, 1), args=args)
-        self._module.launcher(launch)(buffers, self._device.stream)

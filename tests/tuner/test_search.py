@@ -106,6 +106,15 @@ def test_a_search_opens_with_the_stored_best_even_if_stale_and_with_its_neighbou
     assert nearby.config in [trial.config for trial in tuner.tune(request).trials]
 
 
+def test_neighbours_winners_leave_a_short_search_a_trial_for_the_default(tuner, device, monkeypatch):
+    monkeypatch.setattr("hiptune.tuner.opening._GUESSES", 0)  # the default itself would be among them
+    stored = tuner.tune(task(templates=["direct_conv"], trials=1)).answer.result
+    (space,) = registry.spaces(CONV, device, ["direct_conv"]).values()
+    near = tuple(Neighbour(result=stored.model_copy(update={"config": space.config(i)})) for i in (-1, -2, -3))
+    report = tuner.tune(task(templates=["direct_conv"], trials=2).model_copy(update={"neighbours": near}))
+    assert report.answer.result.timing.default_us
+
+
 def test_only_the_default_budget_ends_when_gains_do(tuner, monkeypatch):
     monkeypatch.setattr(search, "_PATIENCE", 2)
     monkeypatch.setattr(search, "_GAIN", 1e9)

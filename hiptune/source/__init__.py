@@ -1,0 +1,1 @@
+"""Tunes a kernel from its own file, on this machine: `hiptune.tune_source`."""
