@@ -10,8 +10,8 @@ from hiptune.devices.backends import compiler
 from hiptune.devices.child import Child
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
+from hiptune.tuner.judge import WrongResult
 from hiptune.tuner.rig import Rig, Runnable
-from hiptune.tuner.verifier import WrongResult
 from hiptune.tuner.verifier_source import verifier_source
 from tests.devices.doubles import pretend_gpu
 
@@ -41,7 +41,7 @@ class CountedJob:
         rig.trial(small, None)
         rig.race([small, large], 1000.0)
         rig.verify(large, integers=False)
-        rig._verifier._complaint = lambda *_: "planted"
+        rig._judge._complaint = lambda *_: "planted"
         with pytest.raises(WrongResult):
             rig.trial(large, None)
         rig.release()

@@ -8,8 +8,9 @@ import pytest
 
 from hiptune.kernels.references import reference
 from hiptune.model.ops import parse_problem
+from hiptune.tuner.judge import WrongResult
 from hiptune.tuner.tolerance import exact_range, tolerance
-from hiptune.tuner.verifier import Verifier, WrongResult
+from hiptune.tuner.verifier import Verifier
 from hiptune.tuner.verifier_source import FULL_REFERENCE_FLOPS, verifier_source
 from tests import oracle
 from tests.problems import FAMILIES

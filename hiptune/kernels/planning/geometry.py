@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Dim3, Launch
+from hiptune.model.plan import OUT, WORKSPACE, Arg, BufferArg, Launch, ScalarArg
 from hiptune.model.problem import Problem
 
 VECTOR_BYTES = 16
@@ -43,14 +45,28 @@ def max_grid_x(device: DeviceInfo, threads: int) -> int:
 
 
 def launch(
-    device: DeviceInfo, kernel: str, blocks: int, block: Dim3, args: Iterable[str | BufferArg], shared_bytes: int = 0
+    device: DeviceInfo,
+    kernel: str,
+    blocks: int | tuple[int, ...],
+    block: tuple[int, ...],
+    args: Iterable[str | Arg | np.generic],
+    shared_bytes: int = 0,
 ) -> Launch:
-    """A launch of at least `blocks` blocks, folded into the grid's second dimension if the first is too short."""
-    rows = ceil_div(blocks, max_grid_x(device, prod(block)))
-    buffers = tuple(BufferArg(name=arg) if isinstance(arg, str) else arg for arg in args)
-    return Launch(
-        kernel=kernel, grid=(ceil_div(blocks, rows), rows, 1), block=block, shared_bytes=shared_bytes, args=buffers
-    )
+    """`blocks` is a grid, or else the least number of blocks, which fold into a second dimension if they must."""
+    if not isinstance(blocks, tuple):
+        rows = ceil_div(blocks, max_grid_x(device, prod(block)))
+        blocks = (ceil_div(blocks, rows), rows)
+    grid, threads = ((*extents, *[1] * (3 - len(extents))) for extents in (blocks, block))
+    fields = {"kernel": kernel, "grid": grid, "block": threads, "shared_bytes": shared_bytes}
+    return Launch.model_validate({**fields, "args": tuple(map(_arg, args))})
+
+
+def _arg(given: str | Arg | np.generic) -> Arg:
+    if isinstance(given, int | float) and not isinstance(given, np.generic):
+        raise TypeError(f"give the argument {given} its type, as in np.int32({given}) or np.float32({given})")
+    if isinstance(given, str):
+        return BufferArg(name=given)
+    return ScalarArg.of(given) if isinstance(given, np.generic) else given
 
 
 def output_args(problem: Problem) -> list[str]:
