@@ -53,12 +53,16 @@ def header(artifact: Artifact, name: str | None) -> str:
     args = [arg for launch in result.launches for arg in launch.args]
     if unknown := {arg.name for arg in args if arg.kind != "scalar"} - pointers.keys():
         raise HiptuneError(f"id: the plan passes {min(unknown)!r:.60}, which is no operand.", "unsupported", "id")
+    if any(arg.kind == "scalar" and arg.size > 8 for arg in args):
+        raise HiptuneError("id: a header cannot pass a scalar of over 8 bytes.", "unsupported", "id")
+    amd_target = re.search(rb"amdgcn-amd-amdhsa--(gfx[0-9a-z-]+(?::sramecc[+-])?(?::xnack[+-])?)", artifact.binary)
     padded = artifact.binary + bytes(-len(artifact.binary) % 8)
     return _TEMPLATES.get_template(f"{result.device.backend}.hpp.jinja").render(
         result=result,
         problem=result.problem.model_dump(mode="json"),
         name=f"hiptune_{name or result.id}",
         pointers=pointers,
+        amd_target=amd_target and amd_target[1].decode(),
         has_maps=any(arg.kind == "tensor_map" for arg in args),
         words=[f"{word:#x}" for (word,) in struct.iter_unpack("<Q", padded)],
         workspace_alignment=_WORKSPACE_ALIGNMENT,

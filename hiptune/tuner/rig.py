@@ -42,8 +42,12 @@ class Runnable:
 
 
 def operand_sets(problem: Problem, device: DeviceInfo) -> int:
-    """Enough to exceed twice the last-level cache, so that a timed run finds none of its operands there."""
-    return min(MAX_SETS, ceil(2 * device.cache_bytes / problem.traffic_bytes) or 1)
+    """Enough to exceed twice the last-level cache, so that a timed run finds none of its operands there.
+
+    An AMD GPU's cache is too large for that. It is emptied before each replay, and a graph uses no set twice.
+    """
+    most = _MAX_RUNS if device.backend == "hip" else MAX_SETS
+    return min(most, ceil(2 * device.cache_bytes / problem.traffic_bytes) or 1)
 
 
 class _Loaded:

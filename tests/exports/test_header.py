@@ -11,6 +11,7 @@ import pytest
 
 from hiptune.devices.backends import discover
 from hiptune.devices.cpu.compiler import HostCompiler
+from hiptune.devices.targets import describe
 from hiptune.exports.header import header
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
@@ -115,7 +116,9 @@ def cuda_includes():
 
 @pytest.mark.hiprtc
 def test_a_hip_header_links_with_the_real_runtime(tmp_path, hip_compiler):
-    artifact = planned(FMA["split"], AMD.device, lambda program: compiled(AMD.device, program.source))
+    device = describe("gfx942:sramecc+:xnack-")
+    artifact = planned(FMA["split"], device, lambda program: compiled(device, program.source))
+    assert "// Target    gfx942:sramecc+:xnack-. " in header(artifact, "split")
     (tmp_path / "split.hpp").write_text(header(artifact, "split"))
     call = "hiptune_split::launch(nullptr, p, p, p, p)"
     (tmp_path / "main.cpp").write_text(f'#include "split.hpp"\nint main(int, char** p) {{ return {call}; }}')
