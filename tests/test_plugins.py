@@ -25,6 +25,7 @@ from hiptune.model.job import TuneRequest, TuneSettings, WorkerInfo
 from hiptune.model.ops import parse_problem
 from hiptune.model.plugin_op import RESERVED_FIELDS
 from hiptune.model.result import Result
+from hiptune.tuner import selftest
 from hiptune.tuner.check import check_all
 from hiptune.tuner.verifier_source import verifier_source
 from tests import code_object
@@ -298,13 +299,13 @@ def test_a_package_that_cannot_load_is_named(site, tmp_path, group, name, code, 
 @pytest.mark.parametrize(
     ("group", "member", "cause"),
     [
-        ("ops", "def settled(self): return 1 / 0", "read a problem: ZeroDivisionError"),
+        ("ops", "def settled(self): return 1 / 0", r"read a problem at .*small.py:12: ZeroDivisionError"),
         ("ops", "inputs = property(lambda it: [it.operand(name, [1]) for name in 'aba'])", "distinct names"),
         ("ops", "inputs = property(lambda it: [it.operand('bias', [1])])", "distinct names"),
         ("ops", "inputs = property(lambda it: [it.operand('x', [1], dtype='int4')])", "packed_axis"),
         ("ops", "inputs = property(lambda it: [it.operand('x', [1], dtype='int3')])", "error for Operand"),
         ("ops", "output = property(lambda it: it.operand('out', [2], [0]))", "share an address"),
-        ("templates", "def space(*_): return 1 / 0", "give its space: ZeroDivisionError"),
+        ("templates", "def space(*_): return 1 / 0", r"give its space at .*small.py:12: ZeroDivisionError"),
         ("templates", "def build(*_): return None", "build the config"),
     ],
 )
@@ -374,6 +375,61 @@ def test_an_op_with_one_input_that_is_no_sum_of_products(site, tmp_path):
         device, problem = device_for(FORWARD).info, parse_problem(VOLUME | {"op": "mine", "dtype": "fp16"})
         (entry,) = check_all([(problem, registry.default_candidate(problem, device))], device)
     assert entry.failure is None
+
+
+SOFTMAX = """
+import numpy as np
+from hiptune.plugin import Build, Table, Template, Tolerance, launch
+class It(AnOp):
+    reference_file = Path(__file__).with_name("softmax.hip")
+    selftest_problems = [{"shape": "2x1x3x20", "disparities": 1}]
+    inputs = property(lambda it: (it.operand("x", (it.n, it.height, it.width)),))
+    output = property(lambda it: it.operand("out", (it.n, it.height, it.width)))
+    terms = property(lambda it: it.width)
+    reference_constants = property(lambda it: {"WIDTH": it.width})
+    error_bound = property(lambda it: Tolerance(rtol=1e-5))
+class Rows(Template):
+    name, summary, ops, parameters = "mine", "Softmax", ("mine",), {"error": "in millionths"}
+    def space(self, problem, device):
+        return Table().vary(error=[0, 30]).ranked(self.parameters, np.ones(2))
+    def build(self, problem, device, config):
+        args = ["x", "out", np.int32(problem.width), np.float32(1 + config["error"] / 1e6)]
+        return Build({}, [launch(device, "mine", (problem.height, problem.n), (problem.width,), args)])
+"""
+SOFTMAX_REFERENCE = """
+template <class Out, class A, class B> FUNCTION Sum reference(A x, B, Long element) {
+    const Long n = Out::template coordinate<0>(element), row = Out::template coordinate<1>(element);
+    double total = 0;
+    for (Long i = 0; i < OP_WIDTH; ++i) total += exp(x(n, row, i));
+    Sum sum;
+    sum.add(exp(x(n, row, Out::template coordinate<2>(element))) / total);
+    return sum;
+}
+"""
+SOFTMAX_KERNEL = """#include "memory.hip"
+KERNEL(32, 1) mine(const T* x, T* out, int width, float factor) {
+    const int first = (blockIdx.y * gridDim.x + blockIdx.x) * width;
+    Acc total = 0;
+    for (int i = 0; i < width; ++i) total += exp(x[first + i]);
+    out[first + threadIdx.x] = factor * exp(x[first + threadIdx.x]) / total;
+}
+"""
+
+
+def test_an_inexact_op_with_scalars_and_a_grid_of_two_dimensions_is_in_the_selftest(site, tmp_path, monkeypatch):
+    folder = small_package(tmp_path, "ops", "mine", SOFTMAX, SOFTMAX_KERNEL)
+    (folder / "softmax.hip").write_text(SOFTMAX_REFERENCE)
+    with next(folder.glob("*/entry_points.txt")).open("a") as entries:
+        entries.write("[hiptune.templates]\nmine = small:Rows\n")
+    monkeypatch.setattr(selftest, "_PROBLEMS", [])
+    with visible(site, folder):
+        device = device_for(FORWARD).info
+        (_, volume), (problem, softmax) = selftest.selftest(device)
+        template = registry.templates()["mine"]
+        off = registry.Candidate(template, {"error": 30}, template.program(problem, device, {"error": 30}))
+        (entry,) = check_all([(problem, off)], device)
+    assert [(it.template, it.outcome) for it in (volume, softmax)] == [("sliding_volume", "ok"), ("mine", "ok")]
+    assert "but should be from" in entry.failure.detail
 
 
 def test_a_child_loads_no_plugin_unasked(example):

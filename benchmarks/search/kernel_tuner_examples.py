@@ -67,7 +67,7 @@ def convolution() -> Example:
     padded = (4320, 4320)  # a size with only small factors
     spectrum = np.fft.rfft2(image.astype(float), padded) * np.fft.rfft2(weights.astype(float), padded).conj()
     right = np.fft.irfft2(spectrum, padded)[:4096, :4096].astype(np.float32)
-    space = {"block_size_x": [32, 64], "block_size_y": [2, 4, 8], "tile_size_x": [1, 2], "tile_size_y": [1, 2, 4]}
+    space = {"block_size_x": [32, 64], "block_size_y": [4, 8], "tile_size_x": [1, 2], "tile_size_y": [1, 2, 4]}
     arguments, tiles = [np.zeros_like(right), image, weights], ("tile_size_x", "tile_size_y")
     rules, constants = ["tile_size_x * tile_size_y <= 4"], {"d_filter": weights}
     file, kernel = "convolution.cu", "convolution_kernel"

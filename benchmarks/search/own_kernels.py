@@ -38,7 +38,7 @@ class Search:
 
 def main(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
-    seconds: Annotated[float, typer.Option(min=1, help="The most that either tuner spends on a kernel.")] = 22,
+    seconds: Annotated[float, typer.Option(min=1, help="The most that either tuner spends on a kernel.")] = 30,
 ) -> None:
     """Each tuner compiles from cold, verifies and times every config. Each starts on a space that does not count.
 

@@ -81,8 +81,7 @@ def tune_source(
         check_memory((2 + operand_sets(problem, device)) * problem.array_bytes + expected_bytes, device, "arguments")
         task = Task(problem=problem, options=settings.options)
         answer, tried = _search(task, template, passed, timeout, device, ordinal)
-        _store(database, answer, tried, device, outdated)
-    return answer.result
+        return _store(database, answer, tried, device, outdated)
 
 
 def _problem(file: str, kernel: str, arguments: Arguments, template: SourceTemplate) -> SourceProblem:
@@ -122,8 +121,8 @@ def _search(
 
 def _store(
     database: Database, answer: Artifact, tried: Sequence[Trial], device: DeviceInfo, outdated: Result | None
-) -> None:
-    """The answer becomes the best, unless a stored result that is not outdated was faster."""
+) -> Result:
+    """Gives the best, which is the answer unless a stored result that is not outdated was faster."""
     result, worker, token = answer.result, WorkerInfo.here(device, 0), secrets.token_hex(16)
     with database.write() as connection:
         fleet.announce(connection, worker)  # which records the device
@@ -132,3 +131,4 @@ def _store(
         trials.save(connection, Lease(job_id=token, token=token), result.problem.key, device.key, tried)
         trials.attach(connection, token, result)
         results.promote(connection, result, outdated.id if outdated else None)
+        return results.get_best(connection, result.problem.key, device.key) or result

@@ -73,6 +73,13 @@ def test_the_answer_comes_from_the_templates_asked_for_and_a_stale_best_gives_wa
     assert tuner.tune(task(stale, ["explicit_gemm"], trials=1)).promote
 
 
+def test_a_stored_best_whose_binary_was_damaged_is_compiled_again(tuner, monkeypatch):
+    monkeypatch.setattr("hiptune.tuner.final.REQUIRED_GAIN", 1e9)
+    stored = tuner.tune(task(templates=["direct_conv"], trials=1)).answer
+    kept = tuner.tune(task(stored.model_copy(update={"binary": b""}), ["direct_conv"], trials=1)).answer
+    assert (kept.result.created_at, kept.binary) == (stored.result.created_at, stored.binary)
+
+
 def configs(trials):
     return [(trial.template, *trial.config.values()) for trial in trials]
 
