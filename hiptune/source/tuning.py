@@ -108,7 +108,7 @@ def _search(
     ):
         report = tuner.tune(
             task,
-            lambda progress: draw("running", progress) if draw else None,
+            lambda progress: draw(progress, "running"),
             spaces={template: template.space(task.problem, device)},
             given=arguments.written(Path(folder), timeout),
         )
