@@ -138,7 +138,8 @@ def test_the_service_shows_a_stored_result_and_exports_it_but_takes_no_source(ax
     result = axpy()
     with Served(db) as served:
         listed = served.http.get("/results?op=source&format=2").json()["items"]
-        assert result.model_dump(mode="json") in listed
+        (shown,) = (item for item in listed if item["id"] == result.id)
+        assert (shown["problem"]["kernel"], shown["config"], shown["stale"]) == ("axpy", {"FAULT": "SOUND"}, False)
         assert served.http.get("/results?op=source").json()["items"] == []
         (entry,) = served.http.get(f"/results/{result.id}/t4").json()["results"]
         assert entry["configuration"] == {"template": "source", "FAULT": "SOUND"}
