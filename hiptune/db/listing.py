@@ -8,7 +8,7 @@ result of each kind, and the page is merged from the newest results of the kinds
 from collections.abc import Sequence
 from heapq import nlargest
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, func, literal, select, tuple_
 
 from hiptune.db.paging import read_page
 from hiptune.db.results import read
@@ -37,12 +37,21 @@ def page(connection: Connection, conditions: Conditions, limit: int, cursor: str
 
 def newest(connection: Connection, conditions: Conditions, count: int, below: int = _PAST_ALL) -> list[int]:
     """The highest numbers of the results that meet the conditions."""
-    earlier = select(_other.c.number).where(_other.c.number < below).order_by(_other.c.number.desc())
-    head = earlier.where(_other.c.kind == _KINDS.c.kind).limit(1).correlate(_KINDS).scalar_subquery()
+    head = _of_kind(connection, _KINDS.c.kind, below).limit(1).correlate(_KINDS).scalar_subquery()
     heads = select(results.c.number, results.c.kind).where(results.c.number.in_(select(head).select_from(_KINDS)))
     numbers: list[int] = []
     for number, kind in nlargest(count, connection.execute(heads.where(*conditions))):
         if len(numbers) == count and number < numbers[-1]:
             break
-        numbers = nlargest(count, [*numbers, *connection.scalars(earlier.where(_other.c.kind == kind).limit(count))])
+        numbers = nlargest(count, [*numbers, *connection.scalars(_of_kind(connection, kind, below).limit(count))])
     return numbers
+
+
+def _of_kind(connection: Connection, wanted: ColumnElement[str] | str, below: int) -> Select[int]:
+    """The numbers of one kind, the highest first."""
+    kind, number = _other.c.kind, _other.c.number
+    if connection.dialect.name == "sqlite":
+        return select(number).where(kind == wanted, number < below).order_by(number.desc())
+    # Given an equality, PostgreSQL walks the primary key instead, expecting to meet the kind soon.
+    in_range = (kind >= wanted) & (tuple_(kind, number) < tuple_(wanted, literal(below, BigInteger)))
+    return select(number).where(in_range).order_by(kind.desc(), number.desc())

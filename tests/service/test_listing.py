@@ -61,6 +61,19 @@ def test_a_filter_that_matches_nothing_takes_no_step_for_each_row(bare):
             assert 0 < len(steps) < 3000
 
 
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_nor_does_postgres_read_each_row_once_it_has_statistics(bare):
+    bare.join(AMD)
+    fill(bare.database, 3000)
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'results'"
+    with bare.database.write() as connection:
+        connection.exec_driver_sql("UPDATE results SET op = 'rare' WHERE number = 1; ANALYZE results")
+        connection.exec_driver_sql("SET LOCAL enable_seqscan = off")  # which suits so small a table
+        before = connection.exec_driver_sql(read).scalar()
+        assert listing.newest(connection, [tables.results.c.op == "rare"], 100) == [1]
+        assert 0 < connection.exec_driver_sql(read).scalar() - before < 300
+
+
 @pytest.mark.both_engines
 def test_every_answer_names_the_current_best(bare):
     former, current = (keep(bare.database, genuine(TRANSFORM, index)) for index in (1, 2))
