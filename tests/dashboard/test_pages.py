@@ -8,8 +8,10 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import expect
 
+import hiptune
 from hiptune.model.ops import parse_problem
 from hiptune.model.result import Search, Timing
 from hiptune.model.task import Report
@@ -272,6 +274,27 @@ def test_a_stored_result_says_so_and_is_searched_again_replaced_and_deleted(bare
     expect(page.get_by_role("link", name="transform")).to_have_attribute("href", f"#/results/{first.id}")
     page.goto(f"{bare.http.base_url}/#/jobs/{job}")
     expect(page.get_by_text("Its result has been deleted.")).to_be_visible()
+
+
+def test_a_kernel_from_its_own_file_is_listed_and_charted_with_words_as_parameters(bare, location, visit, tmp_path):
+    file = tmp_path / "fill.hip"
+    file.write_text("template <class T> using b = T;\n__global__ void fill(float* out, int n) { *out = CELL(n); }")
+    cells = ["int", "b<b<float>>", "missing"]
+    hiptune.tune_source(
+        file, kernel="fill", arguments=[np.zeros(1, np.float32), np.int32(7)], space={"CELL": cells},
+        block=lambda _: 1, grid=lambda _: 1, expected={0: np.full(1, 7)}, backend="cpu", db=location,
+    )  # fmt: skip
+    page = visit(bare.http, "/#/results")
+    page.get_by_label("Operation").select_option("source")
+    expect(page.locator(".problem .badge")).to_have_text(["float32[1]", "int32 7", re.compile(r"#\w{8}")])
+    page.get_by_role("link", name="fill in fill.hip").click()
+    expect(page.get_by_role("img", name="Time against CELL").locator(".xtick")).to_have_text(["b<b<float>>", "int"])
+    expect(tile(page, "Trials")).to_have_text("31 failed")
+    expect(page.get_by_text("This kernel's arithmetic is not known")).to_be_visible()
+    expect(page.get_by_role("link", name="Search again")).to_have_count(0)
+    page.get_by_text("1 failed trial").click()
+    expect(page.locator("[data-title=Detail]")).to_contain_text("fill.hip:2")
+    fits_a_phone(page)
 
 
 def give_token(page, reason, token):

@@ -9,6 +9,9 @@ export const ops = new Map();
 /** The `dtypes` and `samplers` to choose from. */
 export const settings = {};
 
+/** The op and the template of a kernel that was tuned from a user's own file. No request can name it. */
+export const SOURCE = "source";
+
 const x = (...extents) => extents.flat().join("×");
 const product = (...extents) => extents.flat().reduce((all, each) => all * each);
 const SELF_EXPLAINING = ["activation", "layout", "direction", "mode"];
@@ -63,12 +66,16 @@ export async function loadOps() {
   settings.samplers = schemas.Options.properties.sampler.enum;
 }
 
-export const written = (value) => (Array.isArray(value) ? x(value) : String(value));
+export function written(value) {
+  if (!Array.isArray(value)) return String(value);
+  return typeof value[0] === "string" ? value.join(", ") : x(value);
+}
 
 /** A stride that may be left out has a description in place of a default. */
 export const isStride = (field) => field.description?.includes("Packed") ?? false;
 
 export function title(problem) {
+  if (problem.op === SOURCE) return `${problem.kernel} in ${problem.file}`;
   return `${problem.op} ${NOTATIONS[problem.op]?.shape(problem) ?? ""}`.trim();
 }
 
@@ -81,6 +88,8 @@ function stated({ op, dtype, ...rest }) {
 
 /** The dtype, and all else that the title leaves out, so that no two problems read the same. */
 export function traits(problem) {
+  // Its hash also covers the source, the space and the expected values.
+  if (problem.op === SOURCE) return [...problem.arguments, `#${problem.sha256.slice(0, 8)}`].map((it) => badge(it));
   const words = ([name, value]) => {
     if (value === true) return name;
     return SELF_EXPLAINING.includes(name) ? value : `${name} ${written(value)}`;

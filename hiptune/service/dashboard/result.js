@@ -3,7 +3,7 @@
 import { call, download, send, text } from "./api.js";
 import { action, card, facts, failure, h, heading, note, notice, table } from "./dom.js";
 import { bandwidth, bytes, count, deviceName, duration, figure, flops, moment } from "./format.js";
-import { formAddress, title, traits, written } from "./problems.js";
+import { formAddress, SOURCE, title, traits, written } from "./problems.js";
 import { bestLink, isFormer, tunedAt, warnings } from "./results.js";
 import { rooflineCard } from "./roofline.js";
 import { failuresCard, parametersCard, progressCard } from "./trials.js";
@@ -54,6 +54,7 @@ export async function resultPage({ id, query, signal }) {
 const sourceView = (source) => h("pre", { tabindex: 0, role: "region", "aria-label": "Source code" }, source);
 
 function searchLink(result, kind) {
+  if (result.problem.op === SOURCE) return null;
   const href = formAddress(result, { force: true });
   return h("a", { href, class: kind }, result.match === "exact" ? "Search again" : "Tune");
 }
@@ -78,6 +79,10 @@ function notices(result, device, answered) {
       : `it was compiled by ${result.compiler}, and the device now has ${device.compiler}`;
   return [
     answered && notice("No search ran, because this stored result answers the request. ", searchLink(result)),
+    result.problem.op === SOURCE &&
+      note(
+        "Only hiptune.tune_source, given this kernel's file, can search again. The default config is the first of its space.",
+      ),
     isFormer(result) && notice("This is a former winner: look-ups now get another result. ", bestLink(result)),
     result.stale && notice(`This result is stale: ${change}. It still works, but a new search may do better.`),
   ];
@@ -123,7 +128,7 @@ function downloads(result, path) {
     file("Plan", "", "json"),
     file("Source", "/source", "hip"),
     stored && file("Binary", "/binary", BINARIES[result.device.backend]),
-    stored && result.device.backend !== "cpu" && file("C++ header", "/header", "hpp"),
+    stored && result.device.backend !== "cpu" && result.problem.op !== SOURCE && file("C++ header", "/header", "hpp"),
     stored && file("T4 trials", "/t4", "t4.json"),
   );
 }

@@ -5,7 +5,7 @@ import { badge, empty, h, heading, note, table } from "./dom.js";
 import { bandwidth, deviceName, duration, flops, moment } from "./format.js";
 import { ANY, select } from "./forms.js";
 import { deviceFilter, filters, PAGE, pager } from "./lists.js";
-import { ops, settings, summary } from "./problems.js";
+import { ops, settings, SOURCE, summary } from "./problems.js";
 
 const STALE = "A stale result's template or compiler has changed since its search, so a new search may do better.";
 
@@ -20,9 +20,14 @@ export async function resultsPage({ query }) {
   const flag = (text) => text && String(/^(1|t|y|on)/i.test(text));
   const controls = filters(
     "/results",
-    select("op", "Operation", [ANY, ...ops.keys()], query.op?.toLowerCase()),
+    select("op", "Operation", [ANY, ...ops.keys(), SOURCE], query.op?.toLowerCase()),
     select("dtype", "Type", [ANY, ...settings.dtypes], dtype),
-    select("template", "Template", [ANY, ...templates.map(({ name }) => name).sort()], query.template?.toLowerCase()),
+    select(
+      "template",
+      "Template",
+      [ANY, ...templates.map(({ name }) => name).sort(), SOURCE],
+      query.template?.toLowerCase(),
+    ),
     deviceFilter(devices, query.device),
     select("stale", "Freshness", [ANY, ["false", "fresh"], ["true", "stale"]], flag(query.stale)),
     flag(query.due) === "true" && select("due", "Due for a search", [ANY, ["true", "due"]], "true"),

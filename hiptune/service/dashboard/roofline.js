@@ -3,6 +3,7 @@
 import { chart, logAxis, themed, WINNER } from "./charts.js";
 import { card, h, note } from "./dom.js";
 import { bandwidth, count, figure, flops } from "./format.js";
+import { SOURCE } from "./problems.js";
 
 /** The arithmetic ceiling. Unless it is `known` for this dtype, it is fp32's, and only a landmark. */
 function arithmetic(device, dtype) {
@@ -24,7 +25,11 @@ export function rooflineCard({ problem, timing }, device, signal) {
   const ofMemory = `${percent(memoryShare)} of the memory's ${bandwidth(memory)}`;
   if (!timing.tflops) {
     const bar = h("progress", { value: memoryShare, "aria-label": "Share of the memory's bandwidth" });
-    return card("Roofline", bar, note(`This op does no arithmetic. It reaches ${ofMemory}.`), sources(device));
+    const story =
+      problem.op === SOURCE
+        ? `This kernel's arithmetic is not known. If it moves each array once, it reaches ${ofMemory}.`
+        : `This op does no arithmetic. It reaches ${ofMemory}.`;
+    return card("Roofline", bar, note(story), sources(device));
   }
 
   const intensity = (1000 * timing.tflops) / timing.gbytes_per_s;

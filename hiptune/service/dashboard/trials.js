@@ -13,6 +13,9 @@ const times = (trials) => trials.map((trial) => trial.time_us);
 const settingsOf = (trial) => Object.entries(trial.config).map(([name, value]) => `${name} ${value}`);
 const templatesOf = (trials) => [...new Set(trials.map((trial) => trial.template))];
 const byTime = (trials) => trials.toSorted((one, other) => one.time_us - other.time_us);
+// The parameters of a user's own kernel may be words, such as `float4`.
+const ascending = (one, other) => one - other || String(one).localeCompare(other, "en", { numeric: true });
+const tick = (value) => (typeof value === "string" ? plain(value) : value);
 
 /** A browser cannot draw 100,000 points. This keeps trials of every speed, from the fastest on. */
 function thinned(trials) {
@@ -84,19 +87,23 @@ export function parametersCard(result, trials, signal) {
 function parameterCharts(trials, index, winner, signal) {
   const [drawn, thinning] = thinned(trials);
   const names = Object.keys(trials[0].config);
-  const valuesOf = (name, among = trials) => [...new Set(among.map((it) => it.config[name]))].sort((a, b) => a - b);
+  const valuesOf = (name, among = trials) => [...new Set(among.map((it) => it.config[name]))].sort(ascending);
   const fixed = names.filter((name) => valuesOf(name).length === 1);
   const ranked = byTime(trials);
   const draw = (name) => {
     const fastest = valuesOf(name).map((value) => ranked.find((trial) => trial.config[name] === value));
-    const x = (trial) => trial.config[name];
+    const x = (trial) => tick(trial.config[name]);
     const traces = [
       points(drawn, x, dots(index)),
       { ...points(fastest, x), mode: "lines", line: { color: themed("--soft"), width: 1 } },
     ];
     if (winner) traces.push({ x: [x(winner)], y: [winner.timing.median_us], marker: WINNER, hoverinfo: "skip" });
-    const label = `Time against ${name}. The fastest trial has ${x(ranked[0])}.`;
-    const axis = { title: name, type: "category", categoryarray: valuesOf(name, trials.concat(winner || [])) };
+    const label = `Time against ${name}. The fastest trial has ${ranked[0].config[name]}.`;
+    const axis = {
+      title: name,
+      type: "category",
+      categoryarray: valuesOf(name, trials.concat(winner || [])).map(tick),
+    };
     return chart(label, traces, axis, logAxis("µs", times(drawn)), signal);
   };
   return [

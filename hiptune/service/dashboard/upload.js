@@ -15,7 +15,7 @@ export function uploadForm() {
   return form(
     "Upload",
     upload,
-    note("MIOpenDriver, rocBLAS or hipBLASLt logs, TunableOp results, ONNX models, JSON Lines or CSV."),
+    note("MIOpen, rocBLAS, hipBLASLt or cuBLASLt logs, TunableOp or AITER tables, ONNX models, JSON Lines or CSV."),
     input("file", "File", { type: "file", required: true }),
     fields(
       select("layout", "Convolution layout", [["", "unchanged"], "nchw", "nhwc"]),
