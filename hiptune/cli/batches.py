@@ -13,6 +13,7 @@ import typer
 from hiptune.cli import output
 from hiptune.cli.stores import Store
 from hiptune.client.connection import TOKEN_REFUSALS
+from hiptune.client.progress import progress_bar
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import RETRY_AFTER_SECONDS, Job, TuneRequest, TuneSettings
 from hiptune.model.result import Result, Timing
@@ -63,11 +64,11 @@ def tune_one(store: Store, request: TuneRequest, as_json: bool) -> tuple[Result,
     if as_json:
         return store.tune(request), False
     searches = set()
-    with output.progress_bar() as draw:
+    with progress_bar() as draw:
 
         def follow(job: Job) -> None:
             searches.add(job.id)
-            draw(job)
+            draw(job.progress, job.state)
 
         return store.tune(request, follow), not searches
 

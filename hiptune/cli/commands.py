@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Any
 
 import typer
@@ -168,21 +169,32 @@ def compile_kernel(
 @app.command()
 def selftest(
     backend: Backend = "auto",
-    ordinal: Annotated[int, option("ordinal", "Which of several GPUs.", min=0)] = 0,
+    ordinal: Annotated[int, option("ordinal", "Which of several GPUs.", min=0, metavar="N")] = 0,
     as_json: Json = False,
 ) -> None:
     """Verify every template on this machine's device."""
-    from hiptune.devices.backends import discover
+    from hiptune.devices.backends import survey
     from hiptune.tuner.selftest import selftest
 
     with output.reported_errors(as_json):
-        devices = discover(backend)
+        devices, passed_over, missed_gpu = survey(backend)
+        if missed_gpu:
+            advice = f"This machine has a GPU that cannot be used; --backend {devices[0].backend} tests without it."
+            raise HiptuneError(" ".join([*passed_over, advice]), "unavailable")
         if ordinal >= len(devices):
             raise invalid("ordinal", f"must be below {len(devices)}, the number of devices")
+        for reason in passed_over:
+            typer.echo(reason, err=True)
         outcomes = Counter[str]()
+        table = None if as_json else output.Table(("outcome", "template", "problem"), (13, 16))
         for problem, trial in selftest(devices[ordinal], ordinal):
             outcomes[trial.outcome] += 1
-            output.print_check(problem, trial, as_json)
+            if table:
+                table.print_row((trial.outcome, trial.template, output.spelled(problem)))
+                if trial.detail:
+                    typer.echo(indent(trial.detail, "    "))
+            else:
+                typer.echo(json.dumps({"problem": problem.model_dump(mode="json")} | trial.model_dump(mode="json")))
         if not as_json:
             typer.echo(f"{outcomes['ok']} of {outcomes.total()} checks passed on {devices[ordinal].key}.")
         if outcomes["ok"] < outcomes.total():

@@ -1,20 +1,18 @@
 """What the commands print. Answers go to standard output; progress and errors go to standard error."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from hiptune.cli.options import as_given
 from hiptune.model.errors import HiptuneError
-from hiptune.model.job import Job
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem, brief_fields
-from hiptune.model.result import Result, Trial
+from hiptune.model.result import Result
+from hiptune.model.source import SourceProblem
 
 BAD_INPUT = 2  # as for a usage error
 FAILURE = 1
@@ -43,24 +41,6 @@ def in_own_terms(error: HiptuneError) -> str:
     if error.field and error.detail.startswith(f"{error.field}: "):
         return as_given(error.field) + error.detail.removeprefix(error.field)
     return error.detail
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Job], None]]:
-    """A callback that draws a job's progress, if standard error is a terminal."""
-    console = Console(stderr=True)
-    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=1)
-
-        def draw(job: Job) -> None:
-            progress = job.progress
-            words = [job.state, f"{progress.trials} trials"]
-            words += [f"{progress.failed} failed"] if progress.failed else []
-            words += [f"best {progress.best_us:.1f} µs"] if progress.best_us else []
-            bar.update(task, completed=progress.fraction, description=", ".join(words))
-
-        yield draw
 
 
 def print_result(result: Result, as_json: bool) -> None:
@@ -119,16 +99,10 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         table.print_row(row)
 
 
-def print_check(problem: Problem, trial: Trial, as_json: bool) -> None:
-    if as_json:
-        typer.echo(json.dumps({"problem": problem.model_dump(mode="json")} | trial.model_dump(mode="json")))
-    else:
-        detail = f": {trial.detail}" if trial.detail else ""
-        typer.echo(f"{trial.outcome:<13} {trial.template:<16} {spelled(problem)}{detail}")
-
-
 def spelled(problem: Problem) -> str:
     """A problem in one line, without the strides that are merely packed."""
+    if isinstance(problem, SourceProblem):  # the hash tells apart the versions of a file
+        return f"{problem.op} {problem.file} {problem.kernel}({', '.join(problem.arguments)}) {problem.sha256[:8]}"
     fields = brief_fields(problem)
     for name in list(fields)[::-1]:
         fewer = {other: value for other, value in fields.items() if other != name}

@@ -15,7 +15,9 @@ from hiptune.cli import program
 from hiptune.cli.helping import EXAMPLES
 from hiptune.cli.problems import read_fields
 from hiptune.kernels import registry
+from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Plan
+from tests.exports.stored import trial
 from tests.service.running import GEMM, Process
 
 
@@ -192,6 +194,22 @@ def test_compile_prefers_the_stored_best(server, tmp_path):
     for store in (f"--url {server.url}", f"--db {server.db}"):
         assert json.loads(run(f"{line} {store}").stdout) == result
         assert (tmp_path / "kernel.so").read_bytes() == server.http.get(f"/results/{result['id']}/binary").content
+
+
+def test_selftest_fails_where_a_gpu_is_present_but_unusable(monkeypatch, tmp_path):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
+    monkeypatch.setattr("hiptune.devices.backends.DRIVER_NODES", {"hip": str(tmp_path)})
+    assert f"{tmp_path} exists" in run("selftest --backend auto", 1).stderr
+
+
+def test_selftest_prints_a_table_and_why_a_check_failed(monkeypatch):
+    failed = trial(1, "compile_error")
+    monkeypatch.setattr("hiptune.tuner.selftest.selftest", lambda *_: [(parse_problem(GEMM), failed)])
+    assert run("selftest", 1).stdout.splitlines()[:4] == [
+        "outcome        template          problem",
+        "compile_error  tiled_gemm        gemm m=24 n=20 k=12",
+        *(f"    {line}" for line in failed.detail.splitlines()),
+    ]
 
 
 def test_selftest_covers_every_template_that_the_cpu_runs():

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from hiptune.cli import listings
+from hiptune.model.source import SourceProblem
 from tests.cli.test_commands import db, run  # noqa: F401
 from tests.service.bare import AMD, answer, bare, store  # noqa: F401
 
@@ -32,6 +33,14 @@ def test_results_lists_the_bests_and_on_request_the_former_winners(bare, where, 
     assert headings.split() == ["id", "tuned", "device", "time", "(µs)", "gain", "template", "problem"]
     assert [(row.split()[0], "former winner" in row) for row in rows] == [(other, False), (best, False), (former, True)]
     assert rows[0][headings.index("problem") :].startswith("gemm dtype=fp16 m=5 n=4 k=2")
+
+
+def test_a_users_own_kernel_is_listed_by_its_file_and_arguments(bare, where):  # noqa: F811
+    own = SourceProblem(
+        file="scale\x1b.cu", kernel="scale", arguments=("fp32[8]", "8"), array_bytes=32, sha256="ab" * 32
+    )
+    store(bare.database, answer({"op": "gemm", "shape": "3x4x2"}, problem=own, template="source"))
+    assert "source scale\\x1b.cu scale(fp32[8], 8) abababab" in run(f"results --op source {where}").stdout
 
 
 def test_jobs_lists_each_state(bare, where):  # noqa: F811
