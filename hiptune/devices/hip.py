@@ -67,6 +67,7 @@ def _describe(ordinal: int) -> DeviceInfo:
         "arch": arch,
         "target": target,
         "name": name,
+        "former_name": driver_name if driver_name != name else "",
         "compute_units": properties.multiProcessorCount,
         "warp_size": properties.warpSize,
         "matrix": typical.matrix if arch in targets.ARCHITECTURES else targets.likely_matrix(arch),

@@ -7,7 +7,7 @@ from pydantic import computed_field
 
 from hiptune.model.peaks import PUBLISHED, matrix_speedups
 from hiptune.model.plan import Dim3
-from hiptune.model.record import Record
+from hiptune.model.record import Record, later_field
 
 Backend = Literal["hip", "cuda", "cpu"]
 MatrixFamily = Literal["none", "mma", "mfma", "mfma_tf32", "wmma11", "wmma12"]
@@ -47,6 +47,7 @@ class DeviceInfo(DeviceId):
     clock_mhz: int
     fma_per_clock: int  # fp32 multiply-adds of one compute unit
     memory_gbytes_per_s: float
+    former_name: str = later_field("")  # the driver's, where it differs: the first release made keys from it
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -58,6 +59,10 @@ class DeviceInfo(DeviceId):
     def is_nvidia(self, least: int) -> bool:
         """Of this compute capability, as in sm_80, or a later one."""
         return self.backend == "cuda" and int(self.arch.removeprefix("sm_")) >= least
+
+    @property
+    def former_key(self) -> str | None:
+        return self.identity.model_copy(update={"name": self.former_name}).key if self.former_name else None
 
     @property
     def identity(self) -> DeviceId:

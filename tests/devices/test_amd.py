@@ -59,6 +59,19 @@ def test_a_name_follows_the_pci_id(tmp_path, monkeypatch):
 
 
 @pytest.mark.hiprtc
+def test_a_device_keeps_the_drivers_name_only_as_its_former_one(tmp_path):
+    plug_in(tmp_path, "ffff:00:00.0", "15bf", "c4")
+    plug_in(tmp_path, "ffff:01:00.0", "74a1", "00")
+    with pretend_gpu("hip"):
+        keys = output(
+            "import pathlib; from hiptune.devices import amd_names, hip",
+            f"amd_names.PCI_DEVICES = pathlib.Path({str(tmp_path)!r})",
+            "for info in hip.describe_all(): print(info.key, info.former_key)",
+        )
+    assert keys == ["hip-gfx1103-amd-gpu-15bf-c4-6 hip-gfx1103-amd-gpu-6", "hip-gfx942-amd-instinct-mi300x-304 None"]
+
+
+@pytest.mark.hiprtc
 def test_twice_the_infinity_cache_is_read_before_each_replay_and_outside_its_time():
     with pretend_gpu("hip"):
         *times, swept = output(
