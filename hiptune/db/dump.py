@@ -6,6 +6,7 @@ from itertools import groupby, islice
 
 from sqlalchemy import Connection, bindparam, select
 
+from hiptune.db import listing
 from hiptune.db.database import Database
 from hiptune.db.paging import AnyRow
 from hiptune.db.tables import artifacts, best, devices, results, trials
@@ -40,8 +41,9 @@ def dump(database: Database) -> Generator[bytes, None, None]:
     left_out: list[str] = []
     with database.read() as connection:
         connection.exec_driver_sql("BEGIN")  # PostgreSQL streams rows only inside a transaction
+        version = archive.VERSION if listing.newest(connection, [results.c.format > 1], 1) else 1
         with connection.execute(_RESULTS) as rows:
-            yield from archive.write(_lines(connection, rows, left_out), left_out)
+            yield from archive.write(version, _lines(connection, rows, left_out), left_out)
 
 
 def _lines(connection: Connection, rows: Iterable[AnyRow], left_out: list[str]) -> Iterator[Line]:

@@ -14,13 +14,14 @@ from hiptune.model.errors import HiptuneError, from_validation
 from hiptune.model.jsontext import parse_within
 from hiptune.model.plan import Plan
 from hiptune.model.plugin_op import Op
+from hiptune.model.queries import NEWEST_FORMAT
 from hiptune.model.record import Record
 from hiptune.model.result import Result, Trial
 from hiptune.model.result_id import result_id
 from hiptune.model.unreadable import UnreadableProblem
 
 MEDIA_TYPE = "application/gzip"
-VERSION = 1  # rises with any new field that an older release must not drop, such as one of plans
+VERSION = NEWEST_FORMAT  # an archive has the highest format of its results, so that older releases read what they can
 MAX_LINE_BYTES = 64 * 2**20
 MAX_LINE_VALUES = 250_000
 MAX_TRIALS_PER_LINE = 500
@@ -127,10 +128,10 @@ def stored_json(result: Result) -> str:
     return result.model_dump_json(exclude_unset=True, exclude={"best_id"})
 
 
-def write(lines: Iterable[Line], left_out: Sequence[str]) -> Iterator[bytes]:
+def write(version: int, lines: Iterable[Line], left_out: Sequence[str]) -> Iterator[bytes]:
     """An archive's bytes, in chunks. `left_out` is read after the last line."""
     packer, count = zlib.compressobj(wbits=_GZIP), 2
-    chunk = bytearray(packer.compress(_encoded(Start(kind="hiptune_archive", version=VERSION))))
+    chunk = bytearray(packer.compress(_encoded(Start(kind="hiptune_archive", version=version))))
     for line in lines:
         count += 1
         chunk += packer.compress(_encoded(line))

@@ -206,7 +206,7 @@ DAMAGE = {
     "not a gzip file": gzip.decompress,
     "not a gzip file,": lambda data: b"",
     "not written by `hiptune export`": lambda data: gzip.compress(b'{"op": "gemm"}\n'),
-    "newer release of hiptune (format 2": lambda data: edited(data, 1, "version", 2),
+    "newer release of hiptune (format 3": lambda data: edited(data, 1, "version", 3),
     "is cut short": lambda data: data[: len(data) // 2],
     "is cut short;": lambda data: data[:-1],
     "is cut short; copy": lambda data: repacked(lines_of(data)[:-1]),

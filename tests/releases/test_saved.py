@@ -1,4 +1,4 @@
-"""What each release stored still opens, whole. Each folder holds results from an H100, and never changes."""
+"""What each release stored still opens, whole. A folder of saved data never changes."""
 
 import base64
 import gzip
@@ -15,8 +15,10 @@ from hiptune import Client
 from hiptune.db.database import Database
 from tests.service.bare import serving
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hiptune.db.gz"))
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+def each_with(name):
+    folders = sorted(path.parent for path in Path(__file__).parent.glob(f"*/{name}"))
+    return pytest.mark.parametrize("release", folders, ids=lambda path: path.name)
 
 
 @pytest.fixture
@@ -72,7 +74,7 @@ def copy_to_postgres(saved, location, monkeypatch):
                         connection.execute(insert(table), rows)
 
 
-@each_release
+@each_with("hiptune.db.gz")
 @pytest.mark.both_engines
 def test_a_saved_database_serves_all_that_it_held(release, saved, location, monkeypatch):
     with closing(sqlite3.connect(saved)) as before:
@@ -86,9 +88,11 @@ def test_a_saved_database_serves_all_that_it_held(release, saved, location, monk
         check_results(running, release)
 
 
-@each_release
+@each_with("archive.jsonl.gz")
 @pytest.mark.both_engines
 def test_a_saved_archive_restores(release, location):
     with serving(location) as running:
         running.http.post("/restore", content=(release / "archive.jsonl.gz").read_bytes()).raise_for_status()
         check_results(running, release)
+        first_line = gzip.decompress(running.http.get("/export").content).partition(b"\n")[0]
+        assert [json.loads(first_line)] == archived(release, "hiptune_archive")
