@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
@@ -94,22 +95,20 @@ class Arguments:
     def sha256(self) -> str:
         """It leaves out what an output or a workspace holds at first, which may be whatever `empty` found."""
         checks = {name: expected for name, (expected, _) in self.outputs.items()}
-        digest = hashlib.sha256(
-            repr([self.spelled, self.args, checks, sorted(self.workspaces), self.constants]).encode()
-        )
-        for name, array in self.arrays.items():
-            if name not in self.workspaces:
-                digest.update(self.outputs[name][1].data if name in self.outputs else array.data.data)
-        return digest.hexdigest()
+        inputs = (array.data for name, array in self.arrays.items() if name not in {*self.outputs, *self.workspaces})
+        with ThreadPoolExecutor() as pool:  # here and below, large arrays would otherwise take as long as the search
+            contents = list(pool.map(_sha256, [*inputs, *(values for _, values in self.outputs.values())]))
+        described = [self.spelled, self.args, checks, sorted(self.workspaces), self.constants, contents]
+        return hashlib.sha256(repr(described).encode()).hexdigest()
 
     def written(self, folder: Path, timeout: float) -> Given:
         sizes = {name: array.data.size for name, array in self.arrays.items()}
         checks = {name: expected for name, (expected, _) in self.outputs.items()}
         given = Given(folder, sizes, checks, self.workspaces, self.constants, timeout)
-        for name, array in self.arrays.items():
-            array.data.tofile(given.file(name))
-        for name, (_, values) in self.outputs.items():
-            values.tofile(given.file(name, expected=True))
+        files = {given.file(name): array.data for name, array in self.arrays.items()}
+        files |= {given.file(name, expected=True): values for name, (_, values) in self.outputs.items()}
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Path.write_bytes, files, (values.data for values in files.values())))
         return given
 
     def _arg(self, place: int, argument: Any) -> Arg:
@@ -132,6 +131,10 @@ class Arguments:
         if place not in range(len(self.args)) or not isinstance(arg := self.args[int(place)], BufferArg):
             raise invalid("expected", f"{place!r:.60} is not the place of an array in arguments, counting from 0")
         return arg.name
+
+
+def _sha256(values: NDArray[Any]) -> str:
+    return hashlib.sha256(values.data).hexdigest()
 
 
 def _host(array: Any, field: str, label: str) -> HostArray:

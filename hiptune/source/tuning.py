@@ -12,7 +12,7 @@ from typing import Any, Literal
 from hiptune.client.progress import progress_bar
 from hiptune.db import fleet, results, trials
 from hiptune.db.database import Database
-from hiptune.devices.user_source import UserSource
+from hiptune.devices.user_source import ENTRY, UserSource
 from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.dtype import BASIC_TYPES, DType
 from hiptune.model.errors import HiptuneError, invalid
@@ -114,7 +114,7 @@ def _search(
         )
     tried = [trial.model_copy(update={"config": template.macros(trial.config)}) for trial in report.trials]
     if report.answer is None:
-        raise HiptuneError(explain(tried), most_telling(tried).outcome)
+        raise HiptuneError(explain(tried).replace(ENTRY, task.problem.kernel), most_telling(tried).outcome)
     result = report.answer.result.model_copy(update={"config": template.macros(report.answer.result.config)})
     return report.answer.model_copy(update={"result": result}), tried
 

@@ -169,7 +169,7 @@ def test_tensors_of_any_type_and_one_array_in_two_places(tmp_path, db):
     [
         ({"space": {"FAULT": ["UNKNOWN"]}}, "compile_error", "faulty.hip:14"),
         ({"space": {"FAULT": ["WRONG_TAIL"]}}, "wrong_result", "with FAULT=WRONG_TAIL: argument 0 at [4, 5] is"),
-        ({"arguments": [Y, X], "expected": {0: X}}, "rejected", "takes 6 arguments, but got 2"),
+        ({"arguments": [Y, X], "expected": {0: X}}, "rejected", "launch axpy: the kernel takes 6 arguments, but got 2"),
         ({"constants": {"absent": X}}, "rejected", "absent"),
         ({"block": 2048}, "rejected", "2048 threads"),
         ({"where": lambda config: False}, "invalid", "where: is false for each"),
