@@ -15,7 +15,7 @@ _FLAGS = {
 }  # fmt: skip
 _SWITCHES = frozenset({
     *hipblaslt.SWITCHES, "any_stride", "atomics_allowed", "atomics_not_allowed", "outofplace", "fortran", "HMM",
-    "verify", "log_function_name", "log_datatype",
+    "log_function_name", "log_datatype",
 })  # fmt: skip
 # With one of these, the program reads its problems from a file, or runs none.
 _ELSEWHERE = ("yaml", "data", "help", "version", "rocblas_tensile_commit_hash")

@@ -15,6 +15,7 @@ _WINDOW = MAX_LINE + len("\r\n")
 _CHUNK = 16 * MAX_LINE
 _LINE_END = re.compile(r"\r\n?|\n")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_TYPESET_DASH = re.compile(r"(?<!\S)[–—−]-?(?=[A-Za-z](\w)?)")  # what a word processor makes of a flag's - or --
 
 
 def _braces(depth: int) -> str:
@@ -50,5 +51,6 @@ def read_lines(file: TextIO) -> Lines:
 
 
 def _plain(line: str) -> str:
-    # A byte order mark may start any line of files that were joined.
-    return (_COLOUR.sub("", line) if "\x1b" in line else line).lstrip("\ufeff").rstrip()
+    if not line.isascii():  # a byte order mark may start any line of files that were joined
+        line = _TYPESET_DASH.sub(lambda dash: "--" if dash[1] else "-", line.lstrip("\ufeff"))
+    return (_COLOUR.sub("", line) if "\x1b" in line else line).rstrip()

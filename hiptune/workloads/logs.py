@@ -18,7 +18,8 @@ _START = re.compile(
     rf"{commands.PROGRAM}|rocblas_function[\"']?\s*:|function[\"']?\s*:\s*[\"']?matmul"
     r"|TunableOp_[\w:<>]{1,100}[ \"]*[,;\t].*|\[Trace\]\[cublasLt[A-Z]{0,3}Matmul\]"
 )
-_OTHER_TRACE = re.compile(r"rocblas_[a-z]?gemm\w{0,30},[NTC],|\[Trace\]\[rocblaslt_matmul\]")
+# The traces of rocBLAS and hipBLASLt, and the YAML that rocblas-bench takes.
+_UNREAD_FORMAT = re.compile(r"rocblas_[a-z]?gemm\w{0,30},[NTC],|\[Trace\]\[rocblaslt_matmul\]|function: *\"?gemm")
 _OP_KIND = re.compile(r"[A-Za-z]{0,40}$")
 _COMMENT = re.compile(r"\s*(?:#(?![0-9]+ )|//)")  # not Docker's numbered build steps
 _ITEM_READERS = (lists.read_json, lists.read_row, aiter.read_row)
@@ -92,8 +93,8 @@ class LogReader:
             yield miopen_keys.read_key, key[0], self._layout
         elif commands.looks_like_command(line):
             yield commands.read_unnamed, line, self._layout
-        elif _OTHER_TRACE.search(line):
-            yield _refuse, "this trace is not read; log with ROCBLAS_LAYER=2 or HIPBLASLT_LOG_MASK=32"
+        elif _UNREAD_FORMAT.search(line):
+            yield _refuse, "a call in this format is not read; log with ROCBLAS_LAYER=2 or HIPBLASLT_LOG_MASK=32"
         elif (header := Table.from_header(line)) and (lists.is_header(header) or aiter.is_header(header)):
             if header != self._table:
                 self._remembered.cache_clear()  # which would otherwise keep every header alive

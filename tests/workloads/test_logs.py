@@ -59,6 +59,10 @@ def test_a_command_that_was_wrapped_before_a_flag_is_read_whole(read):
     assert_reads(read(f"{FORWARD}\n   -p 1\n--pad_w 2\n--- done ---"), [CONV_FIELDS | {"pad": [1, 2]}])
 
 
+def test_a_word_processors_dashes_are_read_as_flags(read):
+    assert_reads(read(ROCBLAS.replace(" --", " —").replace(" -", " –")), [GEMM_FIELDS])
+
+
 def test_the_heaviest_come_first_by_count_times_work(read):
     rows = [("8x8x8", 1), ("2x2x2", 100), ("4x4x4", 1), ("4x4x4", 2)]
     workload = read("\n".join(json.dumps({"op": "gemm", "shape": shape, "count": count}) for shape, count in rows))
@@ -187,6 +191,7 @@ def test_a_command_need_not_spell_out_its_program(read, script, fields, assumed)
         ("rocblas-bench $FLAGS -m 4", "shell variable '$FLAGS'"),
         ("MIOpenDriver $TYPE -n 2", "'$TYPE'"),
         (f"{ROCBLAS} -m $M", "got '$M'"),
+        ("- { function: gemm_ex, M: 4, N: 3, K: 2 }", "is not read"),
         ("rocblas_sgemm,N,N,4,3,2,1,0x7f00,4,0x7f40,2,0,0x7f80,4", "ROCBLAS_LAYER=2"),
     ],
 )
