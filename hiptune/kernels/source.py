@@ -11,7 +11,20 @@ from hiptune.model.errors import HiptuneError
 
 INCLUDE = Path(__file__).parent / "include"
 _DIRECTIVE = re.compile(r'#include "([\w./]+)"')
-_ELEMENTS = {DType.FP64: "double", DType.FP32: "float", DType.TF32: "float", DType.FP16: "Half", DType.BF16: "BFloat16"}
+_ELEMENTS = {
+    DType.FP64: "double",
+    DType.FP32: "float",
+    DType.TF32: "float",
+    DType.FP16: "Half",
+    DType.BF16: "BFloat16",
+    DType.FP8_E4M3: "Fp8E4M3",
+    DType.FP8_E5M2: "Fp8E5M2",
+    DType.FP8_E4M3FNUZ: "Fp8E4M3Fnuz",
+    DType.FP8_E5M2FNUZ: "Fp8E5M2Fnuz",
+    DType.INT8: "signed char",
+    DType.UINT8: "unsigned char",
+    DType.INT32: "int",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class Expression:
 
 @dataclass(frozen=True)
 class Macro:
-    """Text for the preprocessor: a kernel's name, or a number within an instruction."""
+    """Text for the preprocessor: a kernel's name, or a part of an instruction."""
 
     value: int | str
 

@@ -2,6 +2,10 @@
 
 struct Half { unsigned short bits; };
 struct BFloat16 { unsigned short bits; };
+enum class Fp8E4M3 : unsigned char {};
+enum class Fp8E5M2 : unsigned char {};
+enum class Fp8E4M3Fnuz : unsigned char {};
+enum class Fp8E5M2Fnuz : unsigned char {};
 
 template <class... Items> struct List {};
 
