@@ -43,16 +43,19 @@ def load_best(
                 raise
             reasons.append(error.detail)
             continue
-        if any(each.key == device.info.key for each in known):
-            return _load(connection, problem, device, index, fallback)
+        for key in (device.info.key, device.info.former_key):
+            if key and any(each.key == key for each in known):
+                return _load(connection, problem, device, key, index, fallback)
         reasons.append(f"It has never seen {device.info.key}.")
     raise HiptuneError(" ".join(["The service has no results for this machine.", *reasons]), "not_tuned")
 
 
-def _load(connection: Connection, problem: Problem, device: Device, ordinal: int, fallback: Fallback | None) -> Kernel:
-    result = connection.best(problem, device.info.key, fallback)
+def _load(
+    connection: Connection, problem: Problem, device: Device, key: str, ordinal: int, fallback: Fallback | None
+) -> Kernel:
+    result = connection.best(problem, key, fallback)
     if result is None:
-        cause = f"This problem has not been tuned on {device.info.key}. `Client.tune` does that."
+        cause = f"This problem has not been tuned on {key}. `Client.tune` does that."
         raise HiptuneError(cause, "not_tuned")
     return load(result, partial(connection.source, result), partial(connection.binary, result), device, ordinal)
 

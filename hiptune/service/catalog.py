@@ -63,4 +63,6 @@ class Catalog:
 
     def _named(self, name: str | None) -> dict[str, DeviceInfo]:
         wanted = name and name.lower()
-        return {key: info for key, info in self.devices().items() if wanted in (None, key, info.backend, info.arch)}
+        named = {key: info for key, info in self.devices().items() if wanted in (None, key, info.backend, info.arch)}
+        former = {info.former_key for info in named.values()}  # one device under two keys is no choice to make
+        return {key: info for key, info in named.items() if key not in former}

@@ -57,9 +57,12 @@ class Service:
     def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None:
         """The stored best, by one indexed read. A miss is counted, and gets a plan if there is a `fallback`."""
         if self.catalog.devices():
-            device_key = self.catalog.select(device).key
+            info = self.catalog.select(device)
+            device_key = info.key
             with self.database.read() as connection:
                 result = results.get_best(connection, problem.key, device_key)
+                if not result and info.former_key:
+                    result = results.get_best(connection, problem.key, info.former_key)
             if result:
                 metrics.HITS.inc()
                 return self.catalog.marked(result).model_copy(update={"best_id": result.id})
