@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 
 TYPES = {"fp64": np.float64, "fp32": np.float32, "tf32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+TYPES |= {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2, "int8": np.int8, "int32": np.int32}
+TYPES |= {"fp8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz, "fp8_e5m2fnuz": ml_dtypes.float8_e5m2fnuz}
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -26,11 +28,22 @@ def compute(problem, inputs):
     if problem.op == "im2col":
         return _im2col(problem, inputs["x"])
     if problem.op == "gemm":
-        product, bias_shape = inputs["a"] @ inputs["b"], (-1,)
+        product, bias_shape = _scaled(problem, inputs, "a") @ _scaled(problem, inputs, "b"), (-1,)
     else:
         product, bias_shape = _conv(problem, inputs), (-1, *[1] * problem.rank)
     bias = inputs["bias"].reshape(bias_shape) if problem.bias else 0
-    return ACTIVATIONS[problem.activation](problem.alpha * product + problem.beta * inputs.get("addend", 0) + bias)
+    activation, addend = ACTIVATIONS[problem.activation], problem.beta * inputs.get("addend", 0)
+    if getattr(problem, "gated", False):
+        gates, values = np.split(problem.alpha * product + bias, 2, axis=-1)
+        return activation(gates) * values + addend
+    return activation(problem.alpha * product + addend + bias)
+
+
+def _scaled(problem, inputs, name):
+    values, scales = inputs[name], inputs.get(f"{name}_scale", 1)
+    if getattr(problem, f"{name}_scale") == "block":
+        scales = np.kron(scales, np.ones((128 if name == "b" else 1, 128)))[:, : values.shape[1], : values.shape[2]]
+    return values * scales
 
 
 def _padded(problem, x):

@@ -13,6 +13,8 @@ from hiptune.kernels.fingerprint import fingerprint
 from hiptune.kernels.source import INCLUDE, Alias, Constants, Expression, declare, element, expand
 from hiptune.kernels.space import Space
 from hiptune.model.device import DeviceInfo
+from hiptune.model.dtype import BASIC_TYPES
+from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config, Launch, Plan, Program
 from hiptune.model.plugins import Plugin
 from hiptune.model.problem import Activation, Epilogue, Problem
@@ -103,7 +105,8 @@ class Template(ABC, Generic[P]):
         early = self.starts_early and device.is_nvidia(90) and not build.read_only_loads
         basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
         launches = tuple(launch.model_copy(update={"early_start": early}) for launch in build.launches)
-        plan = Plan(operands=problem.operands, launches=launches, workspace_bytes=build.workspace_bytes)
+        version: Literal[1, 2] = 1 if all(operand.dtype in BASIC_TYPES for operand in problem.operands) else 2
+        plan = Plan(format=version, operands=problem.operands, launches=launches, workspace_bytes=build.workspace_bytes)
         own = _source(self._code(build.includes), basics, build.constants)
         if not (common := build.common):
             return Program(source=own, plan=plan)
@@ -125,7 +128,7 @@ def _problem_constants(problem: Problem, reach: int) -> Constants:
     constants = {
         "T": element(problem.dtype),  # for plugins
         "ElementOut": element(problem.output.dtype),
-        "Acc": element(problem.dtype.accumulator),
+        "Acc": element(problem.output.dtype.accumulator),
         "Index": Alias("int" if reach < 2**31 - _INDEX_HEADROOM else "long long"),
     }
     if not isinstance(problem, Epilogue):
@@ -135,6 +138,7 @@ def _problem_constants(problem: Problem, reach: int) -> Constants:
         "ALPHA": Expression(f"Acc({problem.alpha!r})"),
         "BETA": Expression(f"Acc({problem.beta!r})"),
         "HAS_BIAS": problem.bias,
-        "BIAS_COUNT": next((operand.count for operand in problem.inputs if operand.name == "bias"), 0),
+        "BIAS_COUNT": bias.count if (bias := problem.with_role("bias")) else 0,
+        "GATED": isinstance(problem, Gemm) and problem.gated,
         "ACTIVATION": Expression(problem.activation.upper()),
     }

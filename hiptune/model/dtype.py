@@ -46,11 +46,20 @@ class DType(StrEnum):
         return "int" in self.value
 
     @property
+    def is_fp8(self) -> bool:
+        return self.value.startswith("fp8")
+
+    @property
     def accumulator(self) -> "DType":
-        return DType.FP64 if self is DType.FP64 else DType.FP32
+        """The type in which a result of this type is summed."""
+        return self if self in (DType.FP64, DType.INT32) else DType.FP32
 
 
 BASIC_TYPES = (DType.FP64, DType.FP32, DType.TF32, DType.FP16, DType.BF16)  # which every template serves
+HALF_TYPES = (DType.FP16, DType.BF16)
+# The 8-bit types in the families that can be multiplied with each other.
+BYTE_FAMILIES = ((DType.FP8_E4M3, DType.FP8_E5M2), (DType.FP8_E4M3FNUZ, DType.FP8_E5M2FNUZ), (DType.INT8,))
+BYTE_TYPES = tuple(dtype for family in BYTE_FAMILIES for dtype in family)
 
 _ALIASES = {
     "f64": "fp64", "double": "fp64",
@@ -58,4 +67,5 @@ _ALIASES = {
     "tfloat32": "tf32",
     "f16": "fp16", "half": "fp16",
     "bfp16": "bf16",
+    "fp8": "fp8_e4m3", "i8": "int8", "i32": "int32",
 }  # fmt: skip

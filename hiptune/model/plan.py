@@ -160,7 +160,7 @@ class Launch(Record):
 class Plan(Record):
     """Launches to run in order on one stream. `operands` are the inputs in call order, then `out`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1  # 2 where an operand has a type that format 1 lacks
     operands: tuple[Operand, ...]
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0

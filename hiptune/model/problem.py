@@ -130,7 +130,7 @@ class Epilogue(Problem):
         return [name for name in names if getattr(self, name) != Epilogue.model_fields[name].default]
 
     def _epilogue_inputs(self, channels: int) -> tuple[Operand, ...]:
-        bias = [self._operand("bias", (channels,), (1,))] if self.bias else []
+        bias = [Operand(name="bias", dtype=self.output.dtype, shape=(channels,), strides=(1,))] if self.bias else []
         addend = [self.output.model_copy(update={"name": "addend"})] if self.beta else []
         return (*bias, *addend)
 

@@ -17,6 +17,8 @@ _WINOGRAD_GROWTH = {"winograd2": 1.5, "winograd4": 12.0}
 # two roundoffs of the sum, which may be six times its expected size, for each instruction of 8 or more terms.
 _TRUNCATION = 2 * 6 / 8
 _TF32 = 2.0**-8  # a term errs by up to 2**-10, and the sum by 3e-4 on average
+# Hopper's and Ada's fp8 units cut each term and each sum off, 13 bits below the running sum's leading one.
+_FP8_ROUNDOFF = 2.0**-13
 _SQUARED_FLOAT = 1 / 3  # the mean square of a uniform number between -1 and 1
 _EXACT_BITS = {"fp64": 53, "fp32": 24, "tf32": 24, "int32": 24, "fp16": 11, "bf16": 8}  # other types have at least 3
 
@@ -48,12 +50,17 @@ def mean_square(magnitude: int) -> float:
     return (magnitude + 1) * (2 * magnitude + 1) / 6
 
 
-def tolerance(dtype: DType, method: Method, terms: int, integers: bool) -> Tolerance:
+def tolerance(dtype: DType, method: Method, terms: int, integers: bool, narrow_terms: int = 0) -> Tolerance:
     relative = roundoff(dtype) * (8 + 8 * sqrt(terms))
     if method == "matrix":
-        relative += roundoff(dtype) * min(terms, MATRIX_TERMS) * _TRUNCATION * (dtype.size == 2 or dtype is DType.TF32)
+        relative += roundoff(dtype) * min(terms, MATRIX_TERMS) * _TRUNCATION * _is_cut_off(dtype)
         relative += _TF32 * (dtype is DType.TF32)
+        relative += _FP8_ROUNDOFF * (8 * sqrt(narrow_terms) + narrow_terms / 8) * dtype.is_fp8
     if method in ("direct", "matrix"):
         return Tolerance(0.0 if integers else relative)
     square = mean_square(largest_integer(dtype, terms)) if integers else _SQUARED_FLOAT
     return Tolerance(_WINOGRAD_GROWTH[method] * relative, square * sqrt(terms))
+
+
+def _is_cut_off(dtype: DType) -> bool:
+    return dtype.size == 2 or dtype is DType.TF32 or dtype.is_fp8

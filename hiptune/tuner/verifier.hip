@@ -16,9 +16,9 @@ enum Finding { WRONG_ELEMENT, WRITTEN_GAP, WRITTEN_GUARD, CHANGED_INPUT, WRONG_P
 FUNCTION void report(Long* findings, Finding finding, Long where) { findings[finding] = where; }
 
 FUNCTION Bits scramble(Bits x) {  // SplitMix64's finalizer
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-    return x ^ x >> 31;
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+    return x ^ (x >> 31);
 }
 
 FUNCTION Bits random_bits(Long seed, Long index) {
@@ -44,7 +44,11 @@ enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS };
 //
 // A value depends only on its address, so elements that share one agree. To keep long sums of half types small, the
 // first input repeats along a summed AXIS with a PERIOD, and the second comes back NEGATED after its own, save for a
-// FREE_FRACTION of its elements. Terms then cancel in distant pairs, and none is zero.
+// FREE_FRACTION of its elements. Terms then cancel in distant pairs, and none is zero. Scales that change along
+// that axis repeat too.
+//
+// The first LARGE_TERMS of each period are 4096 times the others. They cancel without a trace in fp32, but an fp8
+// unit's narrow accumulator that still holds them loses the terms that follow.
 template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PERIOD, bool NEGATED> struct Filled {
     static FUNCTION T in(Byte* inputs) { return {reinterpret_cast<typename T::Raw*>(inputs + START)}; }
     static FUNCTION Long address(Long element) { return 2 * T::offset(element) + T::half(element); }
@@ -52,7 +56,7 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
     static FUNCTION double value(Long element, Long seed, bool integers) {
         constexpr Long MIDDLE = (LOW + HIGH + 1) / 2;
         const Bits bits = random_bits(seed, address(element));
-        if (RULE == FILL_SCALES) return integers ? 1 << bits % 3 : 0.5 + 1.5 * random_fraction(seed, address(element));
+        if (RULE == FILL_SCALES && !integers) return 0.5 + 1.5 * random_fraction(seed, address(element));
         if (RULE == FILL_INTEGERS) return LOW + Long(bits % (HIGH - LOW + 1));
         if (RULE == FILL_OFFSETS) {  // every third group is empty, and the last ends at HIGH
             const Long group = element - (element % 3 == 1), share = 256 * group + random_bits(seed, group) % 256;
@@ -60,14 +64,21 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         }
         if (!integers) return MIDDLE + (HIGH - LOW) / 2. * random_float(seed, address(element));
         Long laps = 0;
-        if constexpr (PERIOD > 0) laps = T::template coordinate<AXIS>(element) % (NEGATED ? B_RUN : T::COUNT) / PERIOD;
-        if (NEGATED && (laps > 1 || random_fraction(~seed, address(element)) < FREE_FRACTION)) laps = 0;
-        const Long original = element - laps * PERIOD * T::template Along<AXIS>::PLACE;
-        return MIDDLE + (NEGATED && laps ? -1 : 1) * random_integer(seed, address(original));
+        bool large = false;
+        if constexpr (PERIOD > 0) {
+            const Long place = T::template coordinate<AXIS>(element) % (NEGATED ? B_RUN : T::COUNT);
+            laps = place / PERIOD;
+            large = laps < 2 && place % PERIOD < LARGE_TERMS;
+        }
+        if (NEGATED && !large && (laps > 1 || random_fraction(~seed, address(element)) < FREE_FRACTION)) laps = 0;
+        const Long original = address(element - laps * PERIOD * T::template Along<AXIS>::PLACE);
+        if (RULE == FILL_SCALES) return power_of_two(LOW + Long(random_bits(seed, original) % (HIGH - LOW + 1)));
+        return MIDDLE + (NEGATED && laps ? -1 : 1) * (large ? 64 : 1) * random_integer(seed, original);
     }
 
     static FUNCTION void fill(Byte* inputs, Long seed, bool integers) {
-        const auto raw = [=](Long element) { return T::Format::encode(value(element, seed << 48 | START, integers)); };
+        const Long own_seed = (seed << 48) | START;
+        const auto raw = [=](Long element) { return T::Format::encode(value(element, own_seed, integers)); };
         FOR_EACH(i, T::COUNT) if (!T::half(i))
             in(inputs).data[T::offset(i)] = raw(i) | (T::TO_HIGH_HALF ? raw(i + T::TO_HIGH_HALF) << 4 : 0);
     }
@@ -101,28 +112,49 @@ FUNCTION double activated(double x) {
 // What the epilogue adds to one element's product. Each list has one input, or none.
 template <class... Bias, class... Addend>
 FUNCTION Sum additions(FilledList<Bias...>, FilledList<Addend...>, Byte* inputs, Long element) {
+    const Long half = element / Out::COUNT;
+    const Long channel = Out::coordinate<CHANNEL_AXIS>(element) + half * Out::Along<CHANNEL_AXIS>::EXTENT;
     Sum sum;
-    (sum.add(Bias::in(inputs)(Out::coordinate<CHANNEL_AXIS>(element))), ...);
+    (sum.add(Bias::in(inputs)(channel)), ...);
     (sum.add(BETA * Addend::in(inputs).element(element)), ...);
     return sum;
 }
 
-// Sets the intervals of `count` elements, one from each run of `stride`, starting with run `first`. A sum may be
-// off by `tolerance` times the size of its terms, which counts as at least `floor`; both are doubles' bits.
+struct Bounded { double value, error; };
+
+// One sum, with what is added to it. It may be off by `tolerance` times the size of its terms, or of `least`.
+template <class Added> FUNCTION Bounded affine(Added, Byte* inputs, Long element, double tolerance, double least) {
+    const Sum sum = product<Out>(Arguments{}, inputs, FilledB::in(inputs), element);
+    const Sum added = additions(Biases{}, Added{}, inputs, element);
+    const double size = sqrt(sum.squares);
+    double error = fabs(ALPHA) * tolerance * (size > least ? size : least);
+    if (!EXACT_EPILOGUE || (tolerance > 0 && (ALPHA != 1 || added.squares > 0)))
+        error += 4 * ROUNDOFF * (fabs(ALPHA * sum.value) + 2 * sqrt(added.squares)) + UNDERFLOW * (1 + fabs(sum.value));
+    return {ALPHA * sum.value + added.value, error};
+}
+
+FUNCTION Bounded activated(Bounded x) {  // no slope is steeper than 1.13
+    return {activated(x.value), ACTIVATION > 2 ? 1.2 * x.error + 8 * ROUNDOFF * fabs(x.value) : x.error};
+}
+
+FUNCTION Bounded result(Byte* inputs, Long element, double tolerance, double least) {
+    if (!GATED) return activated(affine(Addends{}, inputs, element, tolerance, least));
+    const Bounded gate = activated(affine(FilledList<>{}, inputs, element, tolerance, least));
+    const Bounded passed = affine(FilledList<>{}, inputs, element + Out::COUNT, tolerance, least);
+    const double product = gate.value * passed.value;
+    const double addend = additions(FilledList<>{}, Addends{}, inputs, element).value;
+    const double error = gate.error * (fabs(passed.value) + passed.error) + fabs(gate.value) * passed.error;
+    return {product + addend, error + 4 * ROUNDOFF * (fabs(product) + fabs(addend)) + UNDERFLOW};
+}
+
+// Sets the intervals of `count` elements, one from each run of `stride`, starting with run `first`. `tolerance` and
+// `floor` are doubles' bits.
 VERIFIER expect(Byte* inputs, Raw* low, Raw* high, Long first, Long count, Long stride, Long tolerance, Long floor) {
     FOR_EACH(run, count) {
         const Long element = (first + run) * stride + random_bits(0, first + run) % stride;
-        const Sum sum = product<Out>(Arguments{}, inputs, FilledB::in(inputs), element);
-        const Sum added = additions(Biases{}, Addends{}, inputs, element);
-        const double size = sqrt(sum.squares), least = same_bits<double>(floor);
-        const double value = ALPHA * sum.value + added.value;
-        double error = fabs(ALPHA) * same_bits<double>(tolerance) * (size > least ? size : least);
-        if (!EXACT_EPILOGUE || (tolerance && (ALPHA != 1 || added.squares > 0)))
-            error +=
-                4 * ROUNDOFF * (fabs(ALPHA * sum.value) + 2 * sqrt(added.squares)) + UNDERFLOW * (1 + fabs(sum.value));
-        if (ACTIVATION > 2) error = 1.2 * error + 8 * ROUNDOFF * fabs(value);  // no slope is steeper than 1.13
-        low[Out::offset(element)] = Format::encode(activated(value) - error);
-        high[Out::offset(element)] = Format::encode(activated(value) + error);
+        const Bounded right = result(inputs, element, same_bits<double>(tolerance), same_bits<double>(floor));
+        low[Out::offset(element)] = Format::encode(right.value - right.error);
+        high[Out::offset(element)] = Format::encode(right.value + right.error);
     }
 }
 

@@ -61,7 +61,7 @@ class Verifier(Judge):
             self._forget_intervals()
             self._holds_integers = integers
             self._restore_inputs()
-        bound = tolerance(self._problem.dtype, method, self._naive.terms, integers)
+        bound = tolerance(self._problem.dtype, method, self._naive.terms, integers, self._naive.narrow_terms)
         if all(operand.dtype.is_integer for operand in self._problem.operands):
             bound = Tolerance(0.0)
         if isinstance(self._problem, Op) and (own := self._problem.error_bound):

@@ -15,6 +15,7 @@ from hiptune.tuner.tolerance import exact_range, largest_integer, mean_square, r
 THREADS = 128
 FULL_REFERENCE_FLOPS = 10**12  # above this, projections and samples stand in for a full reference
 _SIGMAS = 8  # a sum of random terms never strays further
+_BLOCK_SCALE_SIZE = 2.5**0.5  # the root mean square of a block's scale, over the smallest
 _RULES = get_args(Fill.model_fields["rule"].annotation)
 # Of the random values of each type. Those of other floats lie between -1 and 1.
 _RANGES = {
@@ -38,6 +39,7 @@ def verifier_source(problem: Problem, full_reference_flops: int = FULL_REFERENCE
         **_input_constants(problem, naive),
         "THREADS": THREADS,
         "GUARD_BYTES": GUARD_BYTES,
+        "GATED": naive.gated,
         "CHANNEL_AXIS": naive.channel_axis,
         "ROUNDOFF": roundoff(problem.dtype),
         "UNDERFLOW": 2.0**-1022 if problem.dtype is DType.FP64 else 2.0**-126,
@@ -89,19 +91,30 @@ def _epilogue_constants(problem: Problem) -> Constants:
 def _input_constants(problem: Problem, naive: Reference) -> Constants:
     """How each input is filled. Sums of its integers stay in the range where the output's format is exact."""
     a, b = naive.inputs[:2]
-    magnitude = largest_integer(naive.out.dtype, naive.terms)
-    affordable_terms = (exact_range(naive.out.dtype) / _SIGMAS / mean_square(magnitude)) ** 2
-    axes = [axis for axis in naive.summed if axis.extent > 1 and b.strides[axis.b_axis]]
-    if naive.terms <= affordable_terms or not axes or _shares_addresses(a) or _shares_addresses(b):
+    # A gate multiplies two sums, and an fp8 unit that never promotes holds few bits: both need the smallest integers.
+    smallest = naive.gated or (a.dtype.is_fp8 and naive.narrow_terms == naive.terms > 1)
+    result_type = DType.BF16 if smallest else naive.out.dtype
+    magnitude = largest_integer(result_type, naive.terms)
+    axes = [axis for axis in naive.summed if axis.extent >= 2 * axis.block and b.strides[axis.b_axis]]
+    block_scales = {name: at for axis in naive.summed for name, at in axis.scale_axes.items()}
+    size = mean_square(magnitude) * _BLOCK_SCALE_SIZE ** len(block_scales)
+    affordable_terms = (exact_range(result_type) / _SIGMAS / size) ** 2
+    probes = a.dtype.is_fp8 and naive.terms >= 4 * naive.narrow_terms > 0
+    if (naive.terms <= affordable_terms and not probes) or not axes or _shares_addresses(a) or _shares_addresses(b):
         axes = [SummedAxis(0, 0, 1)]
     # Halves of an even extent cancel whole; of an odd one, the longest leaves the least over.
     axis = max(axes, key=lambda axis: (axis.extent % 2 == 0 and axis.a_axis == 1, axis.extent))
-    period, places = axis.extent // 2, starts(input_sizes(problem))
-    repeats = {a.name: (axis.a_axis, period * axis.a_step, False), b.name: (axis.b_axis, period, True)}
+    blocks, places = axis.extent // 2 // axis.block, starts(input_sizes(problem))
+    repeats = {name: (at, blocks, False) for name, at in axis.scale_axes.items()}
+    repeats[a.name] = (axis.a_axis, blocks * axis.block * axis.a_step, False)
+    repeats[b.name] = (axis.b_axis, blocks * axis.block, True)
 
     def filled(operand: Operand) -> Alias:
         fill, repeat = operand.fill, repeats.get(operand.name, (0, 0, False))
         ends = _RANGES.get(operand.dtype, (-1, 1)) if fill.rule == "values" else (fill.low, fill.high)
+        if fill.rule == "scales":  # the range of the exponent, low enough that a gate's product fits in fp16
+            span = 1 if operand.name in block_scales else 2
+            ends = (-span, 0) if naive.gated else (0, span)
         return instance("Filled", tensor_alias(operand), places[operand.name], _RULES.index(fill.rule), *ends, *repeat)
 
     lists: dict[str, Iterable[Operand]] = {
@@ -114,6 +127,7 @@ def _input_constants(problem: Problem, naive: Reference) -> Constants:
         **{name: instance("FilledList", *map(filled, operands)) for name, operands in lists.items()},
         "FilledB": filled(b),
         "MAGNITUDE": magnitude,
+        "LARGE_TERMS": naive.narrow_terms if probes else 0,
         "B_RUN": axis.extent,
         "FREE_FRACTION": affordable_terms / naive.terms,
     }

@@ -85,12 +85,13 @@ void count(unsigned address, int arrivals, int bytes) {
 
 unsigned swizzled(unsigned address, unsigned line_bytes) { return address ^ address / 128 % (line_bytes / 16) * 16; }
 
-// What hopper_double.py puts in a tensor map's place. The walk's arrays leave out the channels.
+// What hopper_double.py puts in a tensor map's place. The walk's arrays leave out the channels. A box with a
+// `pair_axis` takes two lines along axis 1 for each step along that one.
 struct Map {
     unsigned char* data;
     long long strides[5];
     int extents[5];
-    short box[2], size, tf32, lower[3], upper[3], steps[3];
+    short box[2], size, tf32, pair_axis, lower[3], upper[3], steps[3];
 };
 
 // Calls visit(address in shared memory, element or null) for each element of a box.
@@ -116,6 +117,7 @@ void each_element(const Map& map, int rank, bool im2col, const int* corner, unsi
             place[d] = map.lower[d - 1];
         }
         if (!im2col || d == rank - 1) ++place[d];
+        if (map.pair_axis && line % 2) place[1] -= 2, ++place[map.pair_axis];
     }
 }
 
@@ -192,8 +194,8 @@ unsigned in_block(unsigned rank, unsigned address) { return rank * gpu::RANK_STE
 unsigned shared_address(const void* pointer) {
     return in_block(gpu::self->rank, (const unsigned char*)pointer - aligned_shared_memory());
 }
-template <int N = 4> Vector<float, N> load_from_cluster(unsigned address) {
-    return *(Vector<float, N>*)gpu::at(address, 16);
+template <class Element> Vector<Element, 4> load_from_cluster(unsigned address) {
+    return *(Vector<Element, 4>*)gpu::at(address, 16);
 }
 void sync_cluster() { gpu::meet(-1, 0, gpu::cluster_blocks * gpu::block_threads); }
 void start_cluster() { sync_cluster(); }
@@ -263,18 +265,25 @@ template <class In> In described_element(unsigned long long tile, bool transpose
                          sizeof(In));
 }
 
-extern const bool transposed_a, transposed_b;
-template <class In> float as_float(In value);
+// Defined by hopper_double.py, after the kernel's types.
+extern const int instruction_depth;
+float element_of_a(unsigned long long tile, unsigned row, unsigned k);
+float element_of_b(unsigned long long tile, unsigned row, unsigned k);
+float kept_by_the_unit(float sum);
 
-template <class In, class Sums> void wgmma(unsigned long long a, unsigned long long b, Sums& sums) {
-    gpu::self->products.back().push_back([a, b, &sums, thread = threadIdx.x % 128] {
-        for (unsigned k = 0; k < 32 / sizeof(In); ++k) {
-            for (unsigned half = 0; half < 2; ++half) {
-                const float left =
-                    as_float(described_element<In>(a, transposed_a, thread / 32 * 16 + half * 8 + thread % 32 / 4, k));
-                for (unsigned e = 0; e < sizeof sums / 8; ++e)
-                    sums[e / 2].at[2 * half + e % 2] +=
-                        left * as_float(described_element<In>(b, transposed_b, e / 2 * 8 + thread % 4 * 2 + e % 2, k));
+template <class Sum, int COUNT>
+void wgmma(unsigned long long a, unsigned long long b, Vector<Sum, 4> (&sums)[COUNT], bool adds = true) {
+    gpu::self->products.back().push_back([a, b, &sums, adds, thread = threadIdx.x % 128] {
+        for (unsigned half = 0; half < 2; ++half) {
+            float left[32];
+            for (int k = 0; k < instruction_depth; ++k)
+                left[k] = element_of_a(a, thread / 32 * 16 + half * 8 + thread % 32 / 4, k);
+            for (unsigned e = 0; e < 2 * COUNT; ++e) {
+                Sum& sum = sums[e / 2].at[2 * half + e % 2];
+                if (!adds) sum = 0;
+                for (int k = 0; k < instruction_depth; ++k)
+                    sum += Sum(left[k] * element_of_b(b, e / 2 * 8 + thread % 4 * 2 + e % 2, k));
+                if constexpr (Sum(0.5) != 0) sum = kept_by_the_unit(sum);
             }
         }
     });

@@ -1,6 +1,7 @@
 """A device that runs plans for sm_90 through `hopper_double.h`, and checks tensor maps as the driver would."""
 
 import ctypes
+import math
 import re
 import shutil
 import struct
@@ -14,8 +15,17 @@ import pytest
 from hiptune.devices.targets import describe
 
 _FOOTER = """
-const bool transposed_a = TRANSPOSE_A, transposed_b = TRANSPOSE_B;
-template <class In> float as_float(In value) { return widen(value); }
+const int instruction_depth = 32 / sizeof(ElementA);
+float element_of_a(unsigned long long tile, unsigned row, unsigned k) {
+    return widen(described_element<ElementA>(tile, TRANSPOSE_A, row, k));
+}
+float element_of_b(unsigned long long tile, unsigned row, unsigned k) {
+    return widen(described_element<ElementB>(tile, TRANSPOSE_B, row, k));
+}
+// Sums of fp8 keep 13 bits of fraction.
+float kept_by_the_unit(float sum) {
+    return bit_cast<float>(bit_cast<unsigned>(sum) & (sizeof(ElementA) == 1 ? ~0x3ffu : ~0u));
+}
 #define EXPORT(K) extern "C" auto run_##K(void** args, unsigned* sizes) { return gpu::launch(K, args, sizes); }
 """
 
@@ -86,11 +96,14 @@ def _encoded(arg, addresses):
     assert len(arg.strides) + 1 == rank <= 5
     assert max(arg.box) <= 256
     assert arg.box[0] * size == arg.swizzle_bytes in (32, 64, 128)
-    assert arg.box[2:] == (() if walk else (1,) * (rank - 2))
+    (pair_axis,) = [axis for axis in range(2, len(arg.box)) if arg.box[axis] > 1] or [0]
+    assert len(arg.box) == (2 if walk else rank)
+    assert not pair_axis or arg.box[1] == 2
     corners = (walk.lower, walk.upper, walk.stride) if walk else ((), (), ())
-    numbers = [*_padded((size, *arg.strides), 5), *_padded(arg.extents, 5), *arg.box[:2], size, arg.dtype == "tf32"]
+    numbers = [*_padded((size, *arg.strides), 5), *_padded(arg.extents, 5), arg.box[0], math.prod(arg.box[1:]), size]
+    numbers += [arg.dtype == "tf32", pair_axis]
     numbers += [number for values in corners for number in _padded(values, 3)]
-    return struct.pack("6q5i13h", address, *numbers).ljust(128, b"\0")
+    return struct.pack("6q5i14h", address, *numbers).ljust(128, b"\0")
 
 
 def _padded(values, count):

@@ -118,6 +118,45 @@ def test_cdna_has_matrix_instructions_for_the_wide_types(arch, dtype, size, inst
     assert {line.split()[0] for line in listing if "mfma" in line} == {instruction}
 
 
+LINEAR = {"op": "gemm", "shape": "999x1024x2048", "trans_b": True, "a_scale": "row", "b_scale": "column"}
+BLOCKS = {"a_scale": "block", "b_scale": "block", "gated": True, "activation": "silu"}
+
+
+@pytest.mark.hiprtc
+@pytest.mark.parametrize(
+    ("arch", "fields", "instruction"),
+    [
+        ("gfx90a", {"dtype": "int8", "trans_b": False}, "v_mfma_i32_16x16x16i8"),
+        ("gfx942", {"dtype": "int8", "a_scale": "none", "b_scale": "none"}, "v_mfma_i32_16x16x32_i8"),
+        ("gfx942", {"dtype": "fp8_e4m3fnuz"}, "v_mfma_f32_16x16x32_fp8_fp8"),
+        ("gfx942", {"dtype": "fp8_e5m2fnuz", "b_dtype": "fp8_e4m3fnuz"} | BLOCKS, "v_mfma_f32_16x16x32_bf8_fp8"),
+        ("gfx942", {"dtype": "fp8_e4m3fnuz", "shape": "8x4096x4096"}, "v_mfma_f32_16x16x32_fp8_fp8"),
+        ("gfx1100", {"dtype": "int8"}, "v_wmma_i32_16x16x16_iu8"),
+        ("gfx1201", {"dtype": "int8", "shape": "8x4096x4096"}, "v_wmma_i32_16x16x16_iu8"),
+        ("gfx1201", {"dtype": "fp8_e4m3"} | BLOCKS, "v_wmma_f32_16x16x16_fp8_fp8"),
+    ],
+)
+def test_8_bit_products_use_amds_8_bit_instructions(arch, fields, instruction):
+    listing = code_object.disassemble(compile_default(arch, None, LINEAR | fields))
+    assert {line.split()[0] for line in listing if line.startswith(MATRIX_INSTRUCTIONS[arch])} == {instruction}
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize(
+    ("arch", "template", "fields"),
+    [
+        ("sm_80", "warp_mma", {"dtype": "int8"}),
+        ("sm_80", "tiled_gemm", {"dtype": "fp8_e4m3"} | BLOCKS),
+        ("sm_89", "warp_mma", {"dtype": "fp8_e5m2", "b_dtype": "fp8_e4m3"}),
+        ("sm_89", "skinny_gemm", {"dtype": "fp8_e4m3", "shape": "8x4096x4096"} | BLOCKS),
+        ("sm_90", "hopper_wgmma", {"dtype": "fp8_e4m3"} | BLOCKS),
+        ("sm_90", "hopper_wgmma", {"dtype": "int8", "a_scale": "none", "b_scale": "none"}),
+    ],
+)
+def test_8_bit_products_compile_for_nvidia(arch, template, fields):
+    compile_default(arch, template, LINEAR | fields)
+
+
 @pytest.mark.nvrtc
 def test_the_most_crowded_fp64_configs_leave_the_matrix_instruction_its_registers():
     device, problem = describe("sm_90"), parse_problem({"op": "gemm", "shape": "9000x64x8x8", "dtype": "fp64"})

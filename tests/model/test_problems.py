@@ -79,7 +79,7 @@ def test_every_field_that_matters_changes_the_key():
         ({"op": "gemm", "m": 4, "n": -4, "k": 4}, "n", "greater than or equal to 1"),
         ({"op": "gemm", "m": True, "n": 4, "k": 4}, "m", "number"),
         ({"op": "gemm", "m": 4.5, "n": 4, "k": 4}, "m", "integer"),
-        (GEMM | {"dtype": "int8"}, "dtype", "fp32"),
+        (GEMM | {"dtype": "int16"}, "dtype", "fp32"),
         (GEMM | {"pad": 1}, "pad", "unknown field"),
         (GEMM | {"shape": "64x32"}, "shape", "MxNxK"),
         (GEMM | {"shape": "64x0x32"}, "shape", "from 1"),

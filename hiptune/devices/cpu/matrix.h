@@ -44,6 +44,12 @@ struct Gfx12Layout {
   static Entry c(int lane, int item) { return {8 * (lane >> 4) + item, lane & 15}; }
 };
 
+// With 8-bit elements, each half of a wave holds a run of 8.
+struct Gfx12ByteLayout : Gfx12Layout {
+  static Slot a(int, int i, int k) { return {16 * (k >> 3) + i, k & 7}; }
+  static Slot b(int, int k, int j) { return {16 * (k >> 3) + j, k & 7}; }
+};
+
 // NVIDIA's mma.sync. The four lanes of a group share a row of A or a column of B, PACKED elements to a register.
 template <int DEPTH, int PACKED> struct MmaLayout {
   static constexpr int LANES = 32, M = 16, N = 8, K = DEPTH, A_ITEMS = K / 2, B_ITEMS = K / 4;
@@ -64,12 +70,26 @@ struct Tf32 {
   unsigned bits;
   operator float() const { return __builtin_bit_cast(float, bits & ~0x1fffu); }  // cut off, not rounded
 };
+// Finite values only.
+template <int FRACTION, int BIAS> struct Float8 {
+  unsigned char bits;
+  operator float() const {
+    const int exponent = (bits & 0x7f) >> FRACTION, fraction = bits % (1 << FRACTION);
+    const int significand = exponent ? fraction + (1 << FRACTION) : 2 * fraction;
+    return (bits >> 7 ? -significand : significand) * float(1LL << exponent) / (1 << (BIAS + FRACTION));
+  }
+};
+using E4m3 = Float8<3, 7>;
+using E5m2 = Float8<2, 15>;
+using E4m3Fnuz = Float8<3, 8>;
+using E5m2Fnuz = Float8<2, 16>;
 
-template <class Layout, class Format, class Sum, class A, class B, class C>
+template <class Layout, class Format, class FormatB, class Sum, class A, class B, class C>
 __attribute__((noinline)) C emulate(A a, B b, C c) {
   constexpr int C_ITEMS = Layout::M * Layout::N / Layout::LANES;
   struct {
-    Format a[Layout::A_ITEMS], b[Layout::B_ITEMS];
+    Format a[Layout::A_ITEMS];
+    FormatB b[Layout::B_ITEMS];
   } mine, all[Layout::LANES];
   Sum sums[C_ITEMS];
   static_assert(Layout::LANES == WARP_SIZE, "the instruction is for another warp size");
@@ -92,11 +112,12 @@ __attribute__((noinline)) C emulate(A a, B b, C c) {
 
 }  // namespace hiptune_cpu
 
-#define HIPTUNE_MATRIX(name, Format, Sum, ...)                 \
-  template <class A, class B, class C> C name(A a, B b, C c) { \
-    using namespace hiptune_cpu;                               \
-    return emulate<__VA_ARGS__, Format, Sum>(a, b, c);        \
+#define HIPTUNE_MIXED(name, Format, FormatB, Sum, ...)          \
+  template <class A, class B, class C> C name(A a, B b, C c) {  \
+    using namespace hiptune_cpu;                                \
+    return emulate<__VA_ARGS__, Format, FormatB, Sum>(a, b, c); \
   }
+#define HIPTUNE_MATRIX(name, Format, ...) HIPTUNE_MIXED(name, Format, Format, __VA_ARGS__)
 HIPTUNE_MATRIX(mfma_f32_16x16x16f16, _Float16, float, MfmaLayout<16, 16>)
 HIPTUNE_MATRIX(mfma_f32_32x32x8f16, _Float16, float, MfmaLayout<32, 8>)
 HIPTUNE_MATRIX(mfma_f32_16x16x32_f16, _Float16, float, MfmaLayout<16, 32>)
@@ -118,6 +139,24 @@ HIPTUNE_MATRIX(mma_m16n8k16_f16, _Float16, float, MmaLayout<16, 2>)
 HIPTUNE_MATRIX(mma_m16n8k16_bf16, Bf16, float, MmaLayout<16, 2>)
 HIPTUNE_MATRIX(mma_m16n8k8_tf32, Tf32, float, MmaLayout<8, 1>)
 HIPTUNE_MATRIX(mma_m16n8k4_f64, double, double, MmaLayout<4, 1>)
+HIPTUNE_MATRIX(mfma_i32_16x16x16i8, signed char, int, MfmaLayout<16, 16>)
+HIPTUNE_MATRIX(mfma_i32_16x16x32_i8, signed char, int, MfmaLayout<16, 32>)
+HIPTUNE_MATRIX(wmma_i32_16x16x16_iu8_w32, signed char, int, Gfx11Layout)
+HIPTUNE_MATRIX(wmma_i32_16x16x16_iu8_w32_gfx12, signed char, int, Gfx12ByteLayout)
+HIPTUNE_MATRIX(mma_m16n8k32_s8, signed char, int, MmaLayout<32, 4>)
+HIPTUNE_MIXED(mfma_f32_16x16x32_fp8_fp8, E4m3Fnuz, E4m3Fnuz, float, MfmaLayout<16, 32>)
+HIPTUNE_MIXED(mfma_f32_16x16x32_fp8_bf8, E4m3Fnuz, E5m2Fnuz, float, MfmaLayout<16, 32>)
+HIPTUNE_MIXED(mfma_f32_16x16x32_bf8_fp8, E5m2Fnuz, E4m3Fnuz, float, MfmaLayout<16, 32>)
+HIPTUNE_MIXED(mfma_f32_16x16x32_bf8_bf8, E5m2Fnuz, E5m2Fnuz, float, MfmaLayout<16, 32>)
+HIPTUNE_MIXED(wmma_f32_16x16x16_fp8_fp8_w32_gfx12, E4m3, E4m3, float, Gfx12ByteLayout)
+HIPTUNE_MIXED(wmma_f32_16x16x16_fp8_bf8_w32_gfx12, E4m3, E5m2, float, Gfx12ByteLayout)
+HIPTUNE_MIXED(wmma_f32_16x16x16_bf8_fp8_w32_gfx12, E5m2, E4m3, float, Gfx12ByteLayout)
+HIPTUNE_MIXED(wmma_f32_16x16x16_bf8_bf8_w32_gfx12, E5m2, E5m2, float, Gfx12ByteLayout)
+HIPTUNE_MIXED(mma_m16n8k32_e4m3_e4m3, E4m3, E4m3, float, MmaLayout<32, 4>)
+HIPTUNE_MIXED(mma_m16n8k32_e4m3_e5m2, E4m3, E5m2, float, MmaLayout<32, 4>)
+HIPTUNE_MIXED(mma_m16n8k32_e5m2_e4m3, E5m2, E4m3, float, MmaLayout<32, 4>)
+HIPTUNE_MIXED(mma_m16n8k32_e5m2_e5m2, E5m2, E5m2, float, MmaLayout<32, 4>)
 #undef HIPTUNE_MATRIX
+#undef HIPTUNE_MIXED
 
 #line 1 "kernel.hip"

@@ -17,16 +17,17 @@ struct Frame;
 template <class Element, class Batch, class Rows, class Columns, class Frame, bool ALONG_COLUMNS, int VECTOR>
 struct View;
 template <class A, class B, class C, class Bias, int SPLITS, long long PARTIALS> struct Product;
+template <class Values, class Scales> struct Scaled;
 template <class From, class To> struct Copy;
 template <long long EXTENT, int SLOT, int STEP, int START> struct Coordinate;
 template <class Element, int RANK, bool IM2COL, int HEIGHT, int WIDTH, class Batch, class Lines, class Across>
 struct Boxes;
 
 // Defined in arch/.
-template <class In> struct Mma;
-template <class In, int SIDE, int K> struct Mfma;
+template <class In, class InB = In> struct Mma;
+template <class In, int SIDE, int K, class InB = In> struct Mfma;
 template <class In> struct Wmma11;
-template <class In> struct Wmma12;
+template <class In, class InB = In> struct Wmma12;
 
 // Explained in loops/mma_schedules.hip.
 enum class Schedule { READ_AHEAD, PHASES, INTERLEAVED };

@@ -1,5 +1,6 @@
 // out = activation(ALPHA * sum + BETA * addend + bias), rounded once.
-// Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT, ACTIVATION.
+// With GATED, out = activation(ALPHA * gate + its bias) * (ALPHA * value + its bias) + BETA * addend.
+// Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT, ACTIVATION, GATED.
 
 #include "memory.hip"
 
@@ -16,12 +17,23 @@ template <bool ABOVE> DEVICE Acc limited(Acc x, Acc limit) {
     return (ABOVE ? x > limit : x < limit) ? limit : x;
 }
 
+DEVICE Acc silu(Acc x) {
+#if HIPTUNE_NVIDIA
+    if constexpr (SAME<Acc, float>) {  // within five roundoffs of x, in a fifth of the instructions
+        float factor = x * -1.44269504f;
+        asm("ex2.approx.ftz.f32 %0, %0;\nadd.f32 %0, %0, 1.;\nrcp.approx.ftz.f32 %0, %0;" : "+f"(factor));
+        return x * factor;
+    }
+#endif
+    return x / (1 + Acc(sizeof(Acc) == 4 ? expf(-x) : exp(-double(x))));
+}
+
 template <Activation KIND = ACTIVATION> DEVICE Acc activate(Acc x) {
     constexpr Acc HALF = 0.5, SQRT_HALF = 0.70710678118654752, SQRT_2_OVER_PI = 0.79788456080286536;
     constexpr bool SINGLE = sizeof(Acc) == 4;
     if constexpr (KIND == RELU) return limited<false>(x, 0);
     else if constexpr (KIND == RELU6) return limited<false>(limited<true>(x, 6), 0);
-    else if constexpr (KIND == SILU) return x / (1 + Acc(SINGLE ? expf(-x) : exp(-double(x))));
+    else if constexpr (KIND == SILU) return silu(x);
     else if constexpr (KIND == GELU)
         return HALF * x * (1 + Acc(SINGLE ? erff(x * SQRT_HALF) : erf(double(x) * SQRT_HALF)));
     else if constexpr (KIND == GELU_TANH) {
@@ -54,6 +66,24 @@ template <int CHANNEL_STEP, int N> struct EpilogueInputs {
     }
 };
 
+// The same for N results of a gated product, whose sums come in pairs: a gate, and then the value that it lets through.
+template <int N> struct GatedInputs {
+    Vector<ElementOut, N> addend, gate_bias, value_bias;
+
+    DEVICE Vector<ElementOut, N> finished(const Vector<Acc, 2 * N>& sums) const {
+        const auto addends = widen(addend), gate_biases = widen(gate_bias), value_biases = widen(value_bias);
+        Vector<Acc, N> results;
+#pragma unroll
+        for (int e = 0; e < N; ++e) {
+            Acc gate = ALPHA * sums.at[2 * e], value = ALPHA * sums.at[2 * e + 1];
+            if constexpr (HAS_BIAS) gate += gate_biases.at[e], value += value_biases.at[e];
+            results.at[e] = activate(gate) * value;
+            if constexpr (BETA != 0) results.at[e] += BETA * addends.at[e];
+        }
+        return narrow<ElementOut>(results);
+    }
+};
+
 // `addend` may be `out`: each element is read before it is written, and by the same warp.
 struct Output {
     const ElementOut* bias;
@@ -71,6 +101,10 @@ struct Output {
     template <int CHANNEL_STEP, int N>
     DEVICE EpilogueInputs<CHANNEL_STEP, N> inputs(Index offset, Index channel, bool valid) const {
         return {addend_at<N>(offset, valid), bias_at<CHANNEL_STEP ? N : 1>(channel)};
+    }
+
+    template <int N> DEVICE GatedInputs<N> gated_inputs(Index offset, Index channel, bool valid) const {
+        return {addend_at<N>(offset, valid), bias_at<N>(channel), bias_at<N>(channel + BIAS_COUNT / 2)};
     }
 
     template <int N> DEVICE Vector<ElementOut, N> addend_at(Index offset, bool valid) const {

@@ -1,6 +1,6 @@
 // Vectors of elements: conversions, loads, stores and asynchronous copies.
 
-#include "prelude.hip"
+#include "elements.hip"
 
 template <class Element, int N> struct alignas(sizeof(Element) * N > 16 ? 16 : sizeof(Element) * N) Vector {
     Element at[N];
@@ -10,44 +10,6 @@ template <class Element, int N> struct alignas(sizeof(Element) * N > 16 ? 16 : s
         for (int e = 0; e < N; ++e) at[e] += other.at[e];
     }
 };
-
-template <class To, class From> DEVICE To bit_cast(const From& from) {
-    static_assert(sizeof(To) == sizeof(From));
-    union { From from; To to; } both = {from};
-    return both.to;
-}
-
-DEVICE double widen(double value) { return value; }
-DEVICE float widen(float value) { return value; }
-DEVICE float widen(BFloat16 value) { return bit_cast<float>(unsigned(value.bits) << 16); }
-DEVICE float widen(Half value) {
-#if HIPTUNE_NVIDIA
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
-    return wide;
-#else
-    return bit_cast<_Float16>(value);
-#endif
-}
-
-// Rounds to nearest, ties to even.
-DEVICE void narrow(double value, double& to) { to = value; }
-DEVICE void narrow(float value, float& to) { to = value; }
-DEVICE void narrow(float value, Half& to) {
-#if HIPTUNE_NVIDIA
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
-#else
-    to = bit_cast<Half>(_Float16(value));
-#endif
-}
-DEVICE void narrow(float value, BFloat16& to) {
-#if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
-#else
-    const unsigned bits = bit_cast<unsigned>(value);
-    to.bits = value != value ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-#endif
-}
 
 template <class Element, int N> DEVICE Vector<Acc, N> widen(const Vector<Element, N>& values) {
     Vector<Acc, N> wide;
@@ -97,7 +59,8 @@ using Bytes8 = unsigned __attribute__((vector_size(8)));
 using Bytes16 = unsigned __attribute__((vector_size(16)));
 #endif
 template <int SIZE>
-using Bytes = Choose<SIZE == 2, unsigned short, Choose<SIZE == 4, unsigned, Choose<SIZE == 8, Bytes8, Bytes16>>>;
+using Bytes = Choose<SIZE <= 2, Choose<SIZE == 1, unsigned char, unsigned short>,
+                     Choose<SIZE == 4, unsigned, Choose<SIZE == 8, Bytes8, Bytes16>>>;
 
 template <class Element> constexpr int WIDEST = 16 / sizeof(Element);
 

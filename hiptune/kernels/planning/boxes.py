@@ -88,11 +88,14 @@ def _aligned(size: int, strides: Iterable[int]) -> bool:
 
 
 def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int, width: int) -> Boxes | None:
-    """Each digit is a dimension of the map. A box may hang over the end of an axis, but not of an inner digit."""
+    """Each digit is a dimension of the map. A box may hang over the end of an axis, but not of an inner digit.
+
+    Lines that come in pairs, as a gated product's do, are the exception: a box takes both of many pairs.
+    """
     size, lines = dtype.size, lines or [Digit(1, VECTOR_BYTES)]
-    whole = all(
-        len(axis) == 1 or axis[-1].extent % side == 0 for axis, side in ((lines, height), (across, width)) if axis
-    )
+    paired = len(lines) == 2 and lines[1].extent == 2 and lines[1].stride > lines[0].stride > 0
+    sides = [(across, width)] if paired else [(across, width), (lines, height)]
+    whole = all(len(axis) <= 1 or axis[-1].extent % side == 0 for axis, side in sides)
     others = [*lines, *across[:-1]]
     if any(view.bounds) or not _is_contiguous(across) or not whole or lines[-1].stride < 0:
         return None
@@ -121,13 +124,16 @@ def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int
         return None
     if max(digit.extent for digit in dimensions) > _MAX_COORDINATE:
         return None
+    box = [width, height, *[1] * (len(dimensions) - 2)]
+    if paired:
+        box[1], box[walks[1][0].slot] = 2, height // 2
     tensor_map = TensorMapArg(
         name=view.buffer.name,
         offset=view.buffer.offset + origin * size,
         dtype=dtype,
         extents=tuple(digit.extent for digit in dimensions),
         strides=tuple(stride * size for stride in strides),
-        box=(width, height, *[1] * (len(dimensions) - 2)),
+        box=tuple(box),
         swizzle_bytes=width * size,
     )
     return Boxes(tensor_map, height, width, *walks)

@@ -103,7 +103,7 @@ class Builder:
 
     def reduce_splits(self, products: Sequence[Product], partials: BufferArg, splits: int) -> None:
         widest = VECTOR_BYTES // self.problem.dtype.accumulator.size
-        widths = [min(product.c.vector if product.c.along_columns else 1, widest) for product in products]
+        widths = [min(product.sum_vector, widest) for product in products]
         vectors = [p.batch * p.m * p.n // width for p, width in zip(products, widths, strict=True)]
         layers = 1
         while layers < 32 and 8 * layers <= splits and sum(vectors) * layers < 4 * _THREADS * self.device.compute_units:

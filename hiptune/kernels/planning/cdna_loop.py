@@ -25,7 +25,7 @@ _BARRIER_CYCLES = 60
 
 
 def variants(dtype: DType) -> list[Config]:
-    sizes = (16,) if dtype is DType.FP64 else (16, 32)
+    sizes = (16,) if dtype.size in (1, 8) else (16, 32)
     return [{"mfma_size": size, "interleave": interleave} for size in sizes for interleave in (0, 1)]
 
 
@@ -38,17 +38,19 @@ class CdnaLoop(MmaLoop):
 
     @cached_property
     def _instruction(self) -> Instruction:
-        return instructions.mfma(self.device, self._dtype, self.mfma_size)
+        return instructions.mfma(self.device, self._dtype, self.mfma_size, self.products[0].b.dtype)
 
     @property
     def _schedule(self) -> str:
         return "INTERLEAVED" if self.interleave else "PHASES"
 
     def _vary_stages(self, table: Table) -> Table:
-        """Interleaving needs a next tile to hide, and two steps to alternate between."""
+        """Interleaving needs a next tile to hide, and two steps to alternate between. It has no pause to promote in."""
         if not self.interleave:
             return table.vary(stages=[2])
-        return table.keep((self._tiles_per_split(table) > 1) & (self._steps(table) > 1)).vary(stages=(1, 2))
+        return table.keep((self._tiles_per_split(table) > 1) & (self._steps(table) > 1) & (not self._promotes)).vary(
+            stages=(1, 2)
+        )
 
     def _steps(self, table: Table) -> Any:
         return table.tile_k // self._instruction.wide_k
@@ -58,7 +60,7 @@ class CdnaLoop(MmaLoop):
         rows, columns = self._fragments(table)
         sums = table.tile_m * table.tile_n // self._threads(table) * self._sum_bytes // 4
         fragments = np.maximum(rows + columns, self.interleave * (2 * columns + ceil_div(rows, 4) + 1))
-        registers = sums + fragments * VECTOR_BYTES // 4 + 20
+        registers = sums + self._promotion_registers(table) + fragments * VECTOR_BYTES // 4 + 20
         for view, side, loads in self._operands(table, self.products[0]):
             staged = loads * ceil_div(view.vector * view.element_bytes, 4)
             plain = not any(view.bounds) and len(view.rows) == 1

@@ -75,6 +75,7 @@ class FmaLoop(Tiling):
         threads = table.bx * table.by * table.bz
         table = table.keep((threads >= max(64, warp)) & (threads <= 512) & (table.bx * table.by >= 16))
         table = table.vary(thread_m=_thread_extents(first.m), thread_n=_thread_extents(first.n))
+        table = table.keep(table.thread_n % first.sums_per_result == 0)
         table = table.derive(tile_m=table.by * table.thread_m, tile_n=table.bx * table.thread_n)
         sums = table.thread_m * table.thread_n * self._sum_bytes // 4
         table = table.keep((sums <= 128) & (np.maximum(table.tile_m, table.tile_n) <= 512))

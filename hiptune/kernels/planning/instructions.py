@@ -12,6 +12,7 @@ from hiptune.model.peaks import matrix_speedups
 
 M = 16  # rows of every instruction but the large MFMA
 _MMA_SHARE = 0.625  # of the matrix units' peak, which mma.sync reaches on types narrower than fp64
+_CONVERTED_SHARE = 0.2  # on Hopper, mma.sync converts fp8 to halves first
 _LARGE_MFMA_SHARE = 0.95  # a guess: both sizes have one peak, but AMD's tuning guide finds the small one faster
 
 
@@ -58,38 +59,45 @@ class Instruction:
         return cells * max(self.element_bytes, 4)
 
 
-def instruction(device: DeviceInfo, dtype: DType) -> Instruction | None:
-    """A device with no TF32 computes it in fp32."""
-    family, size, held = device.matrix, dtype.size, element(dtype)
+def instruction(device: DeviceInfo, dtype: DType, b_dtype: DType | None = None) -> Instruction | None:
+    """A device with no TF32 computes it in fp32. `b_dtype` must be of the same family."""
+    family, size, held = device.matrix, dtype.size, _held(dtype, b_dtype)
     if dtype not in (speedups := matrix_speedups(device.arch, family)):
         return None
     if family == "mma":
-        speedup = max(1, _MMA_SHARE * speedups[dtype])
-        return Instruction(instance("Mma", held), 8, 32 // size, 8 // size, speedup, size)
+        share = _CONVERTED_SHARE if dtype.is_fp8 and device.arch == "sm_90" else _MMA_SHARE
+        return Instruction(instance("Mma", *held), 8, 32 // size, 8 // size, max(1, share * speedups[dtype]), size)
     if has_mfma(device):
-        return mfma(device, dtype, M)
+        return mfma(device, dtype, M, b_dtype)
     run = 16 if family == "wmma11" else 8
-    return Instruction(instance(family.capitalize(), held), 16, 16, run, speedups[dtype], size)
+    return Instruction(instance(family.capitalize(), *held), 16, 16, run, speedups[dtype], size)
+
+
+def _held(dtype: DType, b_dtype: DType | None) -> list[Alias]:
+    return [element(it) for it in dict.fromkeys([dtype, b_dtype or dtype])]
 
 
 def has_mfma(device: DeviceInfo) -> bool:
     return device.matrix in ("mfma", "mfma_tf32")
 
 
-def mfma(device: DeviceInfo, dtype: DType, size: int) -> Instruction:
+def mfma(device: DeviceInfo, dtype: DType, size: int, b_dtype: DType | None = None) -> Instruction:
     """The one with `size` rows and columns."""
-    if dtype.size == 2:
+    if dtype.size == 1:
+        run = 8 if device.matrix == "mfma_tf32" or device.arch == "gfx950" else 4
+    elif dtype.size == 2:
         run = 8 if device.arch == "gfx950" else 4
     else:
         run = 2 if dtype is DType.TF32 and device.matrix == "mfma_tf32" else 1
     k = run * device.warp_size // size
     speedup = matrix_speedups(device.arch, device.matrix)[dtype] * device.fma_per_clock / lanes_per_clock(device)
     speedup *= 1 if size == M else _LARGE_MFMA_SHARE
-    return Instruction(instance("Mfma", element(dtype), size, k), size, k, run, speedup, dtype.size, size)
+    held, *other = _held(dtype, b_dtype)
+    return Instruction(instance("Mfma", held, size, k, *other), size, k, run, speedup, dtype.size, size)
 
 
-def required(device: DeviceInfo, dtype: DType) -> Instruction:
+def required(device: DeviceInfo, dtype: DType, b_dtype: DType | None = None) -> Instruction:
     """For a template that has said that it serves the problem."""
-    found = instruction(device, dtype)
+    found = instruction(device, dtype, b_dtype)
     assert found is not None
     return found

@@ -8,7 +8,7 @@ import numpy as np
 from hiptune.kernels.planning.builder import INCLUDES, Builder
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, leaves_gaps
 from hiptune.kernels.planning.packing import Packing, products_of
-from hiptune.kernels.planning.product import Product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, Product
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -26,7 +26,7 @@ PACK = {"pack": "1: first copy awkward operands to the workspace, aligned and wi
 class MatrixTemplate(Template[Gemm | Conv]):
     loop: ClassVar["type[MmaLoop | WgmmaLoop]"]
     ops = ("gemm", "conv")
-    extensions = CONV_EXTENSIONS
+    extensions = CONV_EXTENSIONS | GEMM_EXTENSIONS
     starts_early = True
     optional_includes = INCLUDES
 

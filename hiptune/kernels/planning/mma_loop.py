@@ -16,6 +16,7 @@ from hiptune.kernels.planning.views import View, splits
 from hiptune.kernels.source import Expression
 from hiptune.kernels.space import Column, Table
 from hiptune.kernels.template import MATRIX_TERMS
+from hiptune.model.gemm import SCALE_BLOCK
 from hiptune.model.plan import Config
 
 PARAMETERS = {
@@ -41,11 +42,11 @@ class MmaLoop(Tiling):
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
         """Whether the loop reads it at full speed. It can read any view."""
-        return view.vector * view.element_bytes == VECTOR_BYTES
+        return view.vector * view.element_bytes == VECTOR_BYTES and (view.along_columns or view.element_bytes > 1)
 
     @cached_property
     def _instruction(self) -> Instruction:
-        return instructions.required(self.device, self._dtype)
+        return instructions.required(self.device, self._dtype, self.products[0].b.dtype)
 
     def table(self) -> Table:
         first, instruction, size = self.products[0], self._instruction, self._dtype.size
@@ -58,6 +59,7 @@ class MmaLoop(Tiling):
         table = table.keep(np.maximum(table.tile_m, table.tile_n) <= 256)
         table = table.keep(self._padding(table) <= 1.6 * self._padding(table).min())
         depths = [line // size for line in (64, 128, 256) if line == 64 or line // size < 2 * first.k]
+        depths = [depth for depth in depths if depth <= SCALE_BLOCK or not self._promotes]
         table = self._vary_splits(table.vary(tile_k=depths), (0, 1, 2, 4))
         table = table.distinct(set(PARAMETERS) - {"stages", "resident"})
         table = self._vary_stages(table)
@@ -99,7 +101,8 @@ class MmaLoop(Tiling):
         return [(v, rows, ceil_div(rows * table.tile_k // v.vector, self._threads(table))) for v, rows in sides]
 
     def _copies_directly(self, view: View) -> bool:
-        return self._async_copy and view.vector * view.element_bytes >= 4
+        readable = view.along_columns or view.element_bytes > 1
+        return self._async_copy and view.vector * view.element_bytes >= 4 and readable
 
     def _fits(self, table: Table) -> Column:
         loads = [loads for product in self.products for _, _, loads in self._operands(table, product)]
@@ -124,11 +127,21 @@ class MmaLoop(Tiling):
         ring = np.minimum(table.stages, self._tiles_per_split(table)) * stage * table.tile_k * self._dtype.size
         return np.maximum(ring, table.warps_m * table.warps_n * self._instruction.table_bytes(self._written(table)))
 
+    def _promotion_registers(self, table: Table) -> Any:
+        """A second set of sums, and their scales."""
+        rows, columns = self._fragments(table)
+        return self._promotes * (table.tile_m * table.tile_n // self._threads(table) + 4 * rows + 2 * columns)
+
     def _registers(self, table: Table) -> Any:
         instruction, (rows, columns) = self._instruction, self._fragments(table)
         sums = rows * columns * instruction.m * instruction.n // self.device.warp_size * self._sum_bytes // 4
         sets = 2 if self._async_copy else instruction.wide_run // instruction.run
-        registers = sums + sets * (rows * instruction.a_registers + columns * instruction.b_registers) + 26
+        registers = (
+            sums
+            + self._promotion_registers(table)
+            + sets * (rows * instruction.a_registers + columns * instruction.b_registers)
+            + 26
+        )
         for view, _, loads in self._operands(table, self.products[0]):
             # A vector that must be turned is taken apart, and each element may then have a register of its own.
             element_bytes = view.element_bytes if view.along_columns else max(view.element_bytes, 4)
@@ -146,6 +159,7 @@ class MmaLoop(Tiling):
             (rows * instruction.a_registers + columns * instruction.b_registers) * table.tile_k / instruction.k
         )
         issued = rows * columns * table.tile_k / instruction.k + fragment_words * (2.5 if size == 4 else 0.3) + 25
+        issued = issued + 2 * self._promotion_registers(table)
         data_cycles, cache_bytes = fragment_words * device.warp_size / 32, 0
         for view, side, loads in self._operands(table, first):
             decoding = 0 if splits(view.columns, 8) else (2 if view.along_columns else 4) * len(view.columns)

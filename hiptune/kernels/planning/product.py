@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 from hiptune.kernels.planning.views import Axis, Digit, View, axis_of, length, make_view
 from hiptune.kernels.planning.windows import Windows
 from hiptune.kernels.source import Alias, element, instance
-from hiptune.model.gemm import Gemm
+from hiptune.model.dtype import BYTE_TYPES
+from hiptune.model.gemm import SCALE_BLOCK, Gemm
 from hiptune.model.plan import BufferArg, Operand
+
+# What a template serves if its loop and its epilogue take any product that `gemm_product` gives.
+GEMM_EXTENSIONS = frozenset(
+    {"b_dtype", "out_dtype", "a_scale", "b_scale", "fast_accumulation", "gated", "constant_weights", *BYTE_TYPES}
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,9 @@ class Product:
     c: View
     bias: View | None = None
     windows: Windows | None = None  # what lies behind the operand that views an image
+    scales: tuple[View | None, View | None] = (None, None)  # of a and of b, as `include/tiles/scales.hip` has them
+    sums_per_result: int = 1  # 2 where b's rows are gates and values in turns
+    needs_fp32_sums: bool = False  # where a unit's accumulator for fp8 is narrower
 
     @property
     def sides(self) -> tuple[View, View]:
@@ -39,11 +48,21 @@ class Product:
 
     @property
     def n(self) -> int:
-        return length(self.c.columns)
+        return length(self.c.columns) * self.sums_per_result
 
     @property
     def k(self) -> int:
         return length(self.a.columns)
+
+    @property
+    def sum_vector(self) -> int:
+        """The most sums that the result takes at once."""
+        return (self.c.vector if self.c.along_columns else 1) * self.sums_per_result
+
+    @property
+    def scale_args(self) -> list[BufferArg]:
+        """Where there are none, the result stands in."""
+        return [(view or self.c).buffer for view in self.scales]
 
     @property
     def reach(self) -> int:
@@ -56,7 +75,10 @@ class Product:
     def alias(self, number: int = 0, splits: int = 1, partials: int = -1) -> Alias:
         """`number` tells the products of one source apart."""
         views = {"A": self.a, "B": self.b, "C": self.c, "Bias": self.bias}
-        aliases = (view.alias(f"View{name}{number}") if view else Alias("void") for name, view in views.items())
+        aliases = [view.alias(f"View{name}{number}") if view else Alias("void") for name, view in views.items()]
+        for side, scales in enumerate(self.scales):
+            if scales:
+                aliases[side] = instance("Scaled", aliases[side], scales.alias(f"Scales{'AB'[side]}{number}"))
         return instance("Product", *aliases, splits, partials).named(f"Product{number}")
 
 
@@ -70,9 +92,31 @@ def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
 
 def gemm_product(problem: Gemm) -> Product:
     a, b, out = *problem.inputs[:2], problem.output
+    scales = {
+        operand.name: _scale_view(problem, operand) for operand in problem.inputs if operand.fill.rule == "scales"
+    }
     return Product(
         operand_view(a, axis_of(a, 0), axis_of(a, 1), axis_of(a, 2)),
-        operand_view(b, axis_of(b, 0), axis_of(b, 2), axis_of(b, 1)),
+        operand_view(b, axis_of(b, 0), _in_pairs(problem, axis_of(b, 2)), axis_of(b, 1)),
         operand_view(out, axis_of(out, 0), axis_of(out, 1), axis_of(out, 2)),
         bias_view(out, [], [], [Digit(problem.n, 1)]),
+        scales=(scales.get("a_scale"), scales.get("b_scale")),
+        sums_per_result=2 if problem.gated else 1,
+        needs_fp32_sums=problem.promotes,
     )
+
+
+def _scale_view(problem: Gemm, scales: Operand) -> View:
+    if scales.name == "a_scale":
+        return operand_view(scales, axis_of(scales, 0), axis_of(scales, 1), axis_of(scales, 2))
+    rows = [*axis_of(scales, 2), Digit(SCALE_BLOCK if problem.b_scale == "block" else 1, 0)]
+    rows = [] if problem.b_scale == "tensor" else _in_pairs(problem, rows)
+    return operand_view(scales, axis_of(scales, 0), rows, axis_of(scales, 1))
+
+
+def _in_pairs(problem: Gemm, columns: Axis) -> list[Digit]:
+    """A gated problem's gates and values in turns, so that the two sums of a result meet in one thread."""
+    if not problem.gated:
+        return list(columns)
+    outer, *inner = columns
+    return [Digit(outer.extent // 2, outer.stride), *inner, Digit(2, outer.extent // 2 * outer.stride)]

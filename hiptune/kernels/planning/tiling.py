@@ -30,12 +30,19 @@ class Tiling:
 
     @property
     def _sum_bytes(self) -> int:
-        return self._dtype.accumulator.size
+        return self.products[0].c.dtype.accumulator.size
 
     @property
     def _dtype(self) -> DType:
         """Of the values that are multiplied."""
         return self.products[0].a.dtype
+
+    @property
+    def _promotes(self) -> bool:
+        """Whether a matrix loop promotes its sums after each block of depth. AMD's units sum fp8 in fp32 anyway."""
+        first = self.products[0]
+        blocked = any(scales.columns for scales in first.scales if scales)
+        return blocked or (first.needs_fp32_sums and self.device.matrix == "mma")
 
     @property
     def _widest(self) -> int:
@@ -100,6 +107,7 @@ class Tiling:
             for index, product in enumerate(self.products)
         ]
         builder.constants |= {"PRODUCTS": instance("List", *aliases), **self.products[0].elements}
+        builder.constants["PROMOTES"] = self._promotes
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
         return aliases, partials if sum(sizes) else self.products[0].c.buffer
 
@@ -108,7 +116,7 @@ class Tiling:
         table, first = Table.of(config), self.products[0]
         _, partials = self._declare_products(builder, table)
         builder.constants["SHARED_BYTES"] = shared_bytes
-        args = [first.a.buffer, first.b.buffer, *builder.result_args(first), partials]
+        args = [first.a.buffer, first.b.buffer, *first.scale_args, *builder.result_args(first), partials]
         builder.launches.append(launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes))
         if config["split_k"] > 1:
             builder.reduce_splits(self.products, partials, config["split_k"])

@@ -66,7 +66,7 @@ class WgmmaLayout(Tiling):
             return []
         for width in (line // dtype.size for line in LINE_BYTES):
             found = [tiled_boxes(c, c.rows, c.columns, dtype, WARP_ROWS, width) for c in results]
-            if tile_n % width == 0 and all(found):
+            if tile_n % (width * self.products[0].sums_per_result) == 0 and all(found):
                 return [boxes for boxes in found if boxes]
         return []
 
@@ -93,6 +93,11 @@ class WgmmaLayout(Tiling):
         )
         return product.batch * rows * columns * self._splits(table, product) * table.cluster_k
 
+    def _instruction_n(self, table: Table) -> Any:
+        """A loop that promotes takes a wide tile in two waves."""
+        halved = self._promotes & (table.tile_n > 192) & (table.tile_n % 32 == 0)
+        return np.where(halved, table.tile_n // 2, table.tile_n)
+
     def _entry_registers(self, table: Table) -> Any:
         threads = (table.consumers + 1) * WARPGROUP * table.resident
         return np.minimum(self.device.registers_per_unit // threads, cost.MAX_REGISTERS) // 8 * 8
@@ -103,10 +108,11 @@ class WgmmaLayout(Tiling):
         return np.minimum(pool // table.consumers // 8 * 8, 248)
 
     def _needed_registers(self, table: Table) -> Any:
-        return table.tile_m * table.tile_n // (table.consumers * WARPGROUP) + _SPARE_REGISTERS
+        wave = self._promotes * (self._instruction_n(table) // 2 - 8)
+        return table.tile_m * table.tile_n // (table.consumers * WARPGROUP) + wave + _SPARE_REGISTERS
 
     def _registers_fit(self, table: Table) -> Any:
-        assembles = table.tile_n // 2 + _INSTRUCTION_REGISTERS <= self._entry_registers(table)
+        assembles = self._instruction_n(table) // 2 + _INSTRUCTION_REGISTERS <= self._entry_registers(table)
         return assembles & (self._needed_registers(table) <= self._consumer_registers(table))
 
     def _moved_registers(self, table: Table) -> Any:
@@ -122,19 +128,19 @@ class WgmmaLayout(Tiling):
 
     @cached_property
     def _has_addend(self) -> bool:
-        return any(operand.name == "addend" for operand in self.problem.inputs)
+        return self.problem.with_role("addend") is not None
 
     def _whole_slabs(self, table: Table) -> Any:
         """As many as hold all of a warp's results."""
-        row_bytes = table.tile_n * self._result_dtype.size
+        row_bytes = table.tile_n // self.products[0].sums_per_result * self._result_dtype.size
         return table.tile_m // table.consumers // 64 * row_bytes // np.maximum(table.slab_line, 1)
 
     def _addend_in_shared(self, table: Table) -> Any:
-        return self._has_addend & (table.slabs == self._whole_slabs(table))
+        return (self._has_addend and self.products[0].sums_per_result == 1) & (table.slabs == self._whole_slabs(table))
 
     def _bias_in_shared(self, table: Table) -> Any:
         bias = self.products[0].bias
-        has_bias = any(operand.name == "bias" for operand in self.problem.inputs)
+        has_bias = self.problem.with_role("bias") and self.products[0].sums_per_result == 1
         return (table.slabs > 0) & bool(has_bias and bias and bias.columns and bias.columns[-1].stride == 1)
 
     def _behind_ring(self, table: Table) -> Any:

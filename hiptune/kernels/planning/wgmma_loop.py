@@ -8,8 +8,10 @@ from hiptune.kernels.planning import cost
 from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import ceil_div, round_up
 from hiptune.kernels.planning.wgmma_layout import BARRIER_BYTES, MAX_STAGES, WARP_ROWS, WARPGROUP, WgmmaLayout
-from hiptune.kernels.source import Alias, Macro, instance
+from hiptune.kernels.source import Alias, Constants, Macro, instance
 from hiptune.kernels.space import Column, Table
+from hiptune.model.dtype import DType
+from hiptune.model.gemm import SCALE_BLOCK
 from hiptune.model.plan import BufferArg, Config, Launch, ScalarArg
 
 PARAMETERS = {
@@ -25,10 +27,19 @@ PARAMETERS = {
     "slabs": "boxes of results that a warp may have in flight; 0: it stores them itself",
     "resident": "blocks on a compute unit together, so that one multiplies while another stores",
 }
+TYPE_NAMES = {
+    DType.FP16: "f16",
+    DType.BF16: "bf16",
+    DType.TF32: "tf32",
+    DType.FP8_E4M3: "e4m3",
+    DType.FP8_E5M2: "e5m2",
+    DType.INT8: "s8",
+}
 _SHORTLIST = 500
 # For a compute unit, in a cycle: bytes through shared memory, and bytes from the cache.
 _SHARED_BYTES, _INTAKE_BYTES = 155, 64
 _LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1300, 190
+_PROMOTION_CYCLES = 90  # from a wave's last instruction to the next one's first, beside the arithmetic
 _SUSTAINED_CLOCK = 0.88  # of the nominal one, with the matrix units busy
 _CACHE_SPEEDUP = 2.9
 _CLUSTERED_UNITS = 0.92  # a cluster must fit in one group of units, so those of 4 or 8 leave some idle
@@ -56,6 +67,9 @@ class WgmmaLoop(WgmmaLayout):
         table = Table().vary(consumers=(1, 2, 3), rows=(64, 128), tile_n=range(16, 257, 16), resident=(1, 2))
         table = table.derive(tile_m=table.consumers * table.rows)
         table = table.keep((table.tile_m <= 256) & self._registers_fit(table))
+        if (scales := first.scales[1]) and scales.columns:  # a tile's fragments know at compile time which they share
+            shared = SCALE_BLOCK * first.sums_per_result
+            table = table.keep((shared % table.tile_n == 0) | (table.tile_n % shared == 0))
         table = table.keep(self._padding(table) <= 1.5 * self._padding(table).min())
         # Shallow tiles are slower, and only for a depth that the others do not divide.
         depth_bytes = np.gcd.reduce([product.k * size for product in self.products])
@@ -100,10 +114,15 @@ class WgmmaLoop(WgmmaLayout):
     def _stage_cycles(self, table: Table, together: Column) -> Any:
         depth_bytes = table.tile_k * self._dtype.size
         multiplying = table.tile_m * table.tile_n * table.tile_k / self.device.matrix_fma_per_clock[self._dtype]
-        sharing = (table.tile_m / 64 * (64 + table.tile_n) * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
+        read_lines = table.tile_m * table.tile_n * (1 / 64 + 1 / self._instruction_n(table))
+        sharing = (read_lines * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
         operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
         loading = sum(total * np.maximum(1, 96 / line) for total, line in operands) / _INTAKE_BYTES
         waiting = np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
+        if self._promotes:  # a warpgroup waits for each wave, and only others can use the units meanwhile
+            waves = table.tile_m * table.tile_n / 64 / self._instruction_n(table) * ceil_div(table.tile_k, SCALE_BLOCK)
+            promoting = waves * (_PROMOTION_CYCLES + self._instruction_n(table) * 0.6)
+            multiplying = cost.overlapped(multiplying, (multiplying + promoting) / (table.consumers * together))
         return np.maximum.reduce([multiplying + 10, sharing, loading, waiting])
 
     def _ending_cycles(self, table: Table) -> Any:
@@ -143,7 +162,7 @@ class WgmmaLoop(WgmmaLayout):
                 block=((config["consumers"] + 1) * WARPGROUP, 1, 1),
                 cluster=(cluster, 1, 1),
                 shared_bytes=shared_bytes,
-                args=(*maps, *results, partials, ScalarArg(value=index)),
+                args=(*maps, *product.scale_args, *results, partials, ScalarArg(value=index)),
             )
             builder.launches.append(launch)
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name not in ("split_k", "slabs")}
@@ -155,9 +174,20 @@ class WgmmaLoop(WgmmaLayout):
             "BIAS_IN_SHARED": bool(self._bias_in_shared(table)[0]),
             "ADDEND_IN_SHARED": bool(self._addend_in_shared(table)[0]),
             "CONSUMER_REGISTERS": int(self._moved_registers(table)[0]),
-            "WGMMA_N": Macro(config["tile_n"]),
-            "TRANSPOSE_A": Macro(int(not self._k_major[0])),
-            "TRANSPOSE_B": Macro(int(not self._k_major[1])),
+            **self._instruction(table),
         }
         if config["split_k"] > 1:
             builder.reduce_splits(self.products, partials, config["split_k"])
+
+    def _instruction(self, table: Table) -> Constants:
+        (a, b), size = (TYPE_NAMES[view.dtype] for view in self.products[0].sides), self._dtype.size
+        transposed = [int(not k_major) for k_major in self._k_major]
+        # Floats can be negated, which we never ask for, and halves transposed.
+        options = [] if self._dtype.is_integer else [1, 1, *(transposed if size == 2 else [])]
+        return {
+            "WGMMA_N": Macro(int(self._instruction_n(table)[0])),
+            "WGMMA_TYPES": Macro(f'"k{32 // size}.{"s32" if self._dtype.is_integer else "f32"}.{a}.{b}"'),
+            "WGMMA_OPTIONS": Macro('"' + "".join(f", {option}" for option in options) + '"'),
+            "TRANSPOSE_A": bool(transposed[0]),
+            "TRANSPOSE_B": bool(transposed[1]),
+        }

@@ -1,6 +1,6 @@
 """Each op's naive fp64 reference, and what a verifier must know about the sums that it forms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from math import prod
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hiptune.kernels.source import Alias, Constants, instance
 from hiptune.model.conv import Conv, Im2col, Windowed
-from hiptune.model.gemm import Gemm
+from hiptune.model.gemm import SCALE_BLOCK, Gemm
 from hiptune.model.plan import Operand
 from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
@@ -25,6 +25,8 @@ class SummedAxis:
     b_axis: int
     extent: int
     a_step: int = 1
+    block: int = 1  # this many steps share their scales, or a narrow accumulator
+    scale_axes: Mapping[str, int] = field(default_factory=dict)  # of each input that has a value for every block
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,12 @@ class Reference:
     summed: Sequence[SummedAxis] = ()
     linear: LinearAxis | None = None
     channel_axis: int = 0  # of the result, which a bias follows
+    gated: bool = False  # each element has two sums
+    narrow_terms: int = 0  # that an fp8 matrix unit may add up before the sum must reach fp32
 
     @property
     def flops(self) -> int:
-        return 2 * self.terms * self.out.count
+        return 2 * self.terms * self.out.count * (1 + self.gated)
 
 
 def extents(operand: Operand) -> list[int]:
@@ -77,8 +81,22 @@ def reference(problem: Problem) -> Reference:
 
 @reference.register
 def _gemm(problem: Gemm) -> Reference:
-    inputs, summed, linear = problem.inputs[:2], [SummedAxis(2, 1, problem.k)], LinearAxis(2, 2, problem.n)
-    return Reference(FOLDER / "gemm.hip", inputs, problem.output, problem.k, {}, summed, linear, channel_axis=2)
+    named = {operand.name: operand for operand in problem.inputs}
+    inputs = [named.get(name, named["a"]) for name in ("a", "b", "a_scale", "b_scale")]
+    constants = {
+        "A_SCALED": "a_scale" in named,
+        "B_SCALED": "b_scale" in named,
+        "BLOCK": SCALE_BLOCK,
+        "B_SCALE_WIDTH": SCALE_BLOCK if problem.b_scale == "block" else 1,
+    }
+    blocked = {name: axis for name, axis in (("a_scale", 2), ("b_scale", 1)) if getattr(problem, name) == "block"}
+    step = SCALE_BLOCK if blocked or problem.promotes else 1
+    summed = [SummedAxis(2, 1, problem.k, block=step, scale_axes=blocked)]
+    linear = None if problem.is_scaled or problem.gated or problem.promotes else LinearAxis(2, 2, problem.n)
+    return Reference(
+        FOLDER / "gemm.hip", inputs, problem.output, problem.k, constants, summed, linear, channel_axis=2,
+        gated=problem.gated, narrow_terms=min(problem.k, SCALE_BLOCK) if problem.promotes else problem.k,
+    )  # fmt: skip
 
 
 @reference.register

@@ -8,9 +8,9 @@
 #include "loops/fma_loop.hip"
 
 KERNEL(THREADS, RESIDENT)
-TEMPLATE_NAME(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
-              ElementOut* out, Acc* partials) {
+TEMPLATE_NAME(const ElementA* a, const ElementB* b, const float* a_scale, const float* b_scale, const ElementOut* bias,
+              const ElementOut* addend, ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale}},
                                LinearEpilogue{{bias, addend, out}, partials});
 }

@@ -4,7 +4,6 @@ from hiptune.kernels.planning import wgmma_loop
 from hiptune.kernels.planning.matrix_template import PACK, MatrixTemplate
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
-from hiptune.model.dtype import DType
 from hiptune.model.gemm import Gemm
 
 
@@ -15,7 +14,7 @@ class HopperWgmma(MatrixTemplate):
     parameters = wgmma_loop.PARAMETERS | PACK
 
     def serves(self, problem: Gemm | Conv, device: DeviceInfo) -> bool:
-        return device.arch == "sm_90" and problem.dtype in (DType.FP16, DType.BF16, DType.TF32)
+        return device.arch == "sm_90" and problem.dtype in wgmma_loop.TYPE_NAMES
 
 
 TEMPLATE = HopperWgmma()

@@ -7,21 +7,25 @@
 
 #include "epilogue/fragments.hip"
 #include "epilogue/sinks.hip"
+#include "loops/promotion.hip"
 
 using I = Instruction;
 constexpr int THREADS = WARP_SIZE * WARPS;
 constexpr int READ = larger(WIDEST<I::In>, I::RUN), STEP = READ * I::SHARES, TILE_K = WARPS * UNROLL * STEP;
+constexpr int BLOCK_READS = PROMOTES ? smaller(UNROLL, SCALE_BLOCK / STEP) : UNROLL;  // between promotions
 
 // A lane's part of COUNT fragments of one operand, which have LANE_ROWS rows in each lane.
 template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
     using Fragment = Vector<I::Word, LANE_ROWS * I::WORDS>;
     static constexpr int HEIGHT = LANE_ROWS * I::N;
 
-    const I::In* starts[COUNT][LANE_ROWS];
+    using Element = typename Source::Element;
+
+    const Element* starts[COUNT][LANE_ROWS];
     bool inside[COUNT][LANE_ROWS];
     Vector<I::Word, READ / I::PACK> words[UNROLL][COUNT][LANE_ROWS];
 
-    DEVICE Stream(const I::In* data, Unsigned batch, Unsigned first_row, unsigned lane) {
+    DEVICE Stream(const Element* data, Unsigned batch, Unsigned first_row, unsigned lane) {
 #pragma unroll
         for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
             const int f = i / LANE_ROWS, r = i % LANE_ROWS;
@@ -53,6 +57,8 @@ template <class P> struct Skinny {
     using Tile = WorkTile<P, TILE_M, TILE_N>;
     using Table = FragmentTable<I, COLUMNS, true>;
     using Accumulators = I::D[ROWS][COLUMNS];
+    template <Extent EXTENT> using WeightScales = FragmentScales<I, typename P::B, ROWS, OF_ROWS, EXTENT>;
+    template <Extent EXTENT> using TokenScales = FragmentScales<I, typename P::A, COLUMNS, OF_COLUMNS, EXTENT>;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K);
     static constexpr long long TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
 
@@ -63,13 +69,11 @@ template <class P> struct Skinny {
         Stream<typename P::A, COLUMNS, 1, false> tokens(operands.a, tile.batch, 0, lane);
         const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
         const Unsigned end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
-        const auto read = [&](Unsigned index, int slot) {
-            const Unsigned k = index * TILE_K + (warp * UNROLL + slot) * STEP + I::share(lane) * READ;
-            weights.read(slot, k);
-            tokens.read(slot, k);
-        };
+        const WeightScales<OF_DEPTH> weight_scales(operands.b.scales, tile.batch, tile.n, 0, lane);
+        const TokenScales<OF_DEPTH> token_scales(operands.a.scales, tile.batch, 0, 0, lane);
 
-        Accumulators sums = {};
+        Accumulators unit = {};
+        I::Finished sums[ROWS][COLUMNS] = {};
         const auto multiply = [&](int slot) {
 #pragma unroll
             for (int n = 0; n < READ / I::RUN; ++n)
@@ -77,16 +81,31 @@ template <class P> struct Skinny {
                 for (int i = 0; i < ROWS; ++i)
 #pragma unroll
                     for (int j = 0; j < COLUMNS; ++j)
-                        I::multiply(weights.fragment(slot, i, n), tokens.fragment(slot, j, n), sums[i][j]);
+                        I::multiply(weights.fragment(slot, i, n), tokens.fragment(slot, j, n), unit[i][j]);
         };
 #pragma unroll 1
         for (Unsigned index = first; index < end; ++index) {
+            WeightScales<OF_BLOCK> of_weights[UNROLL / BLOCK_READS];
+            TokenScales<OF_BLOCK> of_tokens[UNROLL / BLOCK_READS];
 #pragma unroll
-            for (int slot = 0; slot < UNROLL; ++slot) read(index, slot);
+            for (int slot = 0; slot < UNROLL; ++slot) {
+                const Unsigned k = index * TILE_K + (warp * UNROLL + slot) * STEP;
+                weights.read(slot, k + I::share(lane) * READ);
+                tokens.read(slot, k + I::share(lane) * READ);
+                if (slot % BLOCK_READS != 0) continue;
+                of_weights[slot / BLOCK_READS] = {operands.b.scales, tile.batch, tile.n, k, lane};
+                of_tokens[slot / BLOCK_READS] = {operands.a.scales, tile.batch, 0, k, lane};
+            }
             schedule_barrier();
 #pragma unroll
-            for (int slot = 0; slot < UNROLL; ++slot) multiply(slot);
+            for (int slot = 0; slot < UNROLL; ++slot) {
+                multiply(slot);
+                if (PROMOTES && (slot + 1) % BLOCK_READS == 0)
+                    promote_all(sums, unit, of_weights[slot / BLOCK_READS], of_tokens[slot / BLOCK_READS]);
+            }
         }
+        if constexpr (PROMOTES) scale_totals(sums, sums, weight_scales, token_scales);
+        else scale_totals(sums, unit, weight_scales, token_scales);
 #pragma unroll
         for (int i = 0; i < ROWS; ++i)
             Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
@@ -109,9 +128,9 @@ template <class P> struct Skinny {
 };
 
 KERNEL(THREADS, RESIDENT)
-skinny_gemm(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
-            ElementOut* out, Acc* partials) {
+skinny_gemm(const ElementA* a, const ElementB* b, const float* a_scale, const float* b_scale, const ElementOut* bias,
+            const ElementOut* addend, ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    BlockPerTile<Skinny>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+    BlockPerTile<Skinny>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale}},
                               LinearEpilogue{{bias, addend, out}, partials});
 }

@@ -9,7 +9,7 @@ from hiptune.kernels.planning import cost, instructions
 from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, divisors, round_up
 from hiptune.kernels.planning.instructions import Instruction, M
-from hiptune.kernels.planning.product import gemm_product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, gemm_product
 from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import MATRIX_TERMS, Build, Method, Template
@@ -24,6 +24,7 @@ class SkinnyGemm(Template[Gemm]):
     name = "skinny_gemm"
     summary = "Up to 64 rows times a Linear layer's weights, which stream once into matrix instructions"
     ops = ("gemm",)
+    extensions = GEMM_EXTENSIONS
     starts_early = True
     parameters = {
         "warps": "warps of a block, which share the depth",
@@ -59,7 +60,7 @@ class _Stream(Tiling):
 
     @cached_property
     def _instruction(self) -> Instruction:
-        return instructions.required(self.device, self._dtype)
+        return instructions.required(self.device, self.products[0].b.dtype, self._dtype)
 
     def _with_tiles(self, table: Table) -> Table:
         table = table.vary(tile_m=[round_up(self.products[0].m, self._instruction.n)])
@@ -86,7 +87,13 @@ class _Stream(Tiling):
         instruction = self._instruction
         lane_rows = (table.tile_m + table.tile_n) // instruction.n
         sums = table.tile_m * table.tile_n // self.device.warp_size * self._sum_bytes // 4
-        return sums + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2) + 28
+        scales = lane_rows * sum(1 + bool(it.columns) * table.unroll // 2 for it in self.products[0].scales if it)
+        return (
+            sums * (1 + self._promotes)
+            + scales
+            + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2)
+            + 28
+        )
 
     def _shared_bytes(self, table: Table) -> Any:
         fragments = table.tile_m // self._instruction.n

@@ -4,9 +4,9 @@
 #include "loops/mma_loop.hip"
 
 KERNEL(THREADS, RESIDENT)
-warp_mma(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
-         ElementOut* out, Acc* partials) {
+warp_mma(const ElementA* a, const ElementB* b, const float* a_scale, const float* b_scale, const ElementOut* bias,
+         const ElementOut* addend, ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    BlockPerTile<MmaLoop, CHIPLETS>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+    BlockPerTile<MmaLoop, CHIPLETS>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale}},
                                          LinearEpilogue{{bias, addend, out}, partials});
 }

@@ -17,11 +17,11 @@ DEVICE unsigned in_block(unsigned rank, unsigned address) {
     return address;
 }
 
-DEVICE Vector<float, 4> load_from_cluster(unsigned address) {
-    Vector<float, 4> v;
-    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3]) : "r"(address) : "memory");
-    return v;
+template <class Element> DEVICE Vector<Element, 4> load_from_cluster(unsigned address) {
+    Bytes16 raw;
+    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w) : "r"(address) : "memory");
+    return bit_cast<Vector<Element, 4>>(raw);
 }
 
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }

@@ -2,7 +2,7 @@
 //
 // An instruction says which element of each matrix a lane holds in each of its slots, and has multiply(a, b, d). The
 // CPU backend has its own account of the hardware's layouts (devices/cpu/matrix.h), so a mistake here shows there.
-// planning/instructions.py chooses one for a device and a dtype.
+// planning/instructions.py chooses one for a device and a dtype. Only fp8 may have another type in B than in A.
 
 #include "memory.hip"
 
@@ -13,7 +13,8 @@ struct Cell { unsigned row, column; };
 // neighbours in memory, as long as A and B get the same.
 template <class In_, int M_, int N_, int K_, int LANES_, int COPIES_ = 1> struct Shape {
     using In = In_;
-    using Word = Choose<sizeof(In) == 2, unsigned, In>;  // halves travel in pairs
+    using Word = Choose<sizeof(In) < 4, unsigned, In>;  // narrower values travel packed
+    using Sum = Choose<SAME<In, signed char>, int, Acc>;
     static constexpr int M = M_, N = N_, K = K_, LANES = LANES_, COPIES = COPIES_, PACK = sizeof(Word) / sizeof(In);
     static constexpr int RUN = COPIES * K * N / LANES, SHARES = K / RUN, A_ROWS = M / N, WORDS = RUN / PACK;
     static constexpr int D_SLOTS = M * N / LANES;
@@ -21,7 +22,8 @@ template <class In_, int M_, int N_, int K_, int LANES_, int COPIES_ = 1> struct
     static constexpr bool LDMATRIX = false;  // whether ldmatrix can read its fragments
     using A = Vector<Word, A_ROWS * WORDS>;  // word w of row r is at r + A_ROWS * w
     using B = Vector<Word, WORDS>;
-    using D = Vector<Acc, D_SLOTS>;
+    using D = Vector<Sum, D_SLOTS>;
+    using Finished = Vector<Acc, D_SLOTS>;  // D as an epilogue takes it
 
     static DEVICE Word rounded(Word word) { return word; }  // to what the instruction takes
 };
@@ -42,13 +44,13 @@ DEVICE float to_tf32(float value) {
 
 // COUNT words that lie side by side, in the widest loads there are.
 template <class I, int COUNT, bool ONCE = false>
-DEVICE Vector<typename I::Word, COUNT> load_words(const typename I::In* from, bool valid = true) {
+DEVICE Vector<typename I::Word, COUNT> load_words(const void* from, bool valid = true) {
     using Word = typename I::Word;
     constexpr int STEP = smaller(COUNT, WIDEST<Word>);
     Vector<Word, COUNT> words;
 #pragma unroll
     for (int w = 0; w < COUNT; w += STEP) {
-        const Word* const source = reinterpret_cast<const Word*>(from) + w;
+        const Word* const source = static_cast<const Word*>(from) + w;
         if constexpr (ONCE) scatter(words.at + w, load_once(source, valid));
         else scatter(words.at + w, load<STEP>(source, valid));
     }

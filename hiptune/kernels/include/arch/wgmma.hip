@@ -1,6 +1,6 @@
 // Hopper's warpgroup instruction: four warps add a 64 x WGMMA_N product, 32 bytes deep, to their registers.
 // Both operands come from shared memory. Each warp's 16 rows lie in its lanes as they do for mma.sync.
-// Macros, which the instruction's text needs: WGMMA_N, and TRANSPOSE_A and TRANSPOSE_B for tiles that lie as [k][row].
+// Macros, which the instruction's text needs: WGMMA_N, and the strings WGMMA_TYPES and WGMMA_OPTIONS.
 
 #include "arch/hopper.hip"
 #include "arch/matrix.hip"
@@ -24,20 +24,23 @@
 #define SUMS_240(X) SUMS_224(X) X(114) X(115) X(116) X(117) X(118) X(119) X(120) X(121)
 #define SUMS_256(X) SUMS_240(X) X(122) X(123) X(124) X(125) X(126) X(127) X(128) X(129)
 #define SUM_NAME(I) ", %" #I
-#define SUM_OPERAND(I) , "+f"(sums[(I - 2) / 4].at[(I - 2) % 4])
-#define WGMMA_OF_WIDTH(N, TYPES, TAIL)                                                                             \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N TYPES " {%2" SUMS_##N(SUM_NAME) "}, %0, %1, 1, 1, 1" TAIL  \
-                 : "+l"(a), "+l"(b) SUM_OPERAND(2) SUMS_##N(SUM_OPERAND))
-#define WGMMA_OF_HALVES(N, TYPES, A, B) WGMMA_OF_WIDTH(N, TYPES, ", " #A ", " #B ";")
-#define EXPANDED(MACRO, ...) MACRO(__VA_ARGS__)
+#define FLOAT_SUM(I) , "+f"(sums[(I - 2) / 4].at[(I - 2) % 4])
+#define INTEGER_SUM(I) , "+r"(sums[(I - 2) / 4].at[(I - 2) % 4])
+#define WGMMA_OF_WIDTH(N, SUM, ADDS)                                                                               \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N WGMMA_TYPES " {%2" SUMS_##N(SUM_NAME) "}, %0, %1, " #ADDS  \
+                 WGMMA_OPTIONS ";" : "+l"(a), "+l"(b) SUM(2) SUMS_##N(SUM))
+#define WGMMA(...) WGMMA_OF_WIDTH(__VA_ARGS__)
 
-template <class In, class Accumulators>
-DEVICE void wgmma(unsigned long long a, unsigned long long b, Accumulators& sums) {
-    if constexpr (SAME<In, Half>) EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.f16.f16", TRANSPOSE_A, TRANSPOSE_B);
-    else if constexpr (SAME<In, BFloat16>)
-        EXPANDED(WGMMA_OF_HALVES, WGMMA_N, "k16.f32.bf16.bf16", TRANSPOSE_A, TRANSPOSE_B);
-    else if constexpr (SAME<In, float>) EXPANDED(WGMMA_OF_WIDTH, WGMMA_N, "k8.f32.tf32.tf32", ";");
-    else static_assert(UNKNOWN<In>, "wgmma does not take this type");
+// Unless it `adds`, it overwrites the sums. That must be known at compile time.
+template <class Sum, int COUNT>
+DEVICE void wgmma(unsigned long long a, unsigned long long b, Vector<Sum, 4> (&sums)[COUNT], bool adds = true) {
+    if constexpr (SAME<Sum, int>) {
+        if (adds) WGMMA(WGMMA_N, INTEGER_SUM, 1);
+        else WGMMA(WGMMA_N, INTEGER_SUM, 0);
+    } else {
+        if (adds) WGMMA(WGMMA_N, FLOAT_SUM, 1);
+        else WGMMA(WGMMA_N, FLOAT_SUM, 0);
+    }
 }
 
 DEVICE void begin_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -47,11 +50,12 @@ template <int LEFT> DEVICE void wait_for_wgmma() {
 }
 
 // The compiler does not know that the sums change until the wait. This keeps their uses on the right side of it.
-template <int ROWS, int COLUMNS> DEVICE void fence_accumulators(Vector<float, 4> (&sums)[ROWS][COLUMNS]) {
+template <class Sum, int ROWS, int COLUMNS> DEVICE void fence_accumulators(Vector<Sum, 4> (&sums)[ROWS][COLUMNS]) {
 #pragma unroll
     for (int f = 0; f < ROWS * COLUMNS; ++f) {
-        float* const s = sums[f / COLUMNS][f % COLUMNS].at;
-        asm volatile("" : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])::"memory");
+        Sum* const s = sums[f / COLUMNS][f % COLUMNS].at;
+        if constexpr (SAME<Sum, int>) asm volatile("" : "+r"(s[0]), "+r"(s[1]), "+r"(s[2]), "+r"(s[3])::"memory");
+        else asm volatile("" : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])::"memory");
     }
 }
 #endif

@@ -8,7 +8,7 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
     static constexpr int HEIGHT = TRANSPOSED ? COUNT * I::N : I::M, WIDTH = TRANSPOSED ? I::M : COUNT * I::N;
     static constexpr int RUN = TRANSPOSED ? 1 : I::D_RUN, PITCH = WIDTH + 4 * RUN, SIZE = HEIGHT * PITCH;
 
-    static DEVICE void fill(Acc* table, const typename I::D* sums, unsigned lane) {
+    static DEVICE void fill(Acc* table, const typename I::Finished* sums, unsigned lane) {
 #pragma unroll
         for (int f = 0; f < COUNT; ++f) {
 #pragma unroll
@@ -23,8 +23,8 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
 
     // Passes the sums through a table of the warp's own, and along its lines to a sink, from (line, place) on.
     template <class Sink>
-    static DEVICE void write(const Sink& sink, Unsigned line, Unsigned place, const typename I::D* sums, Acc* table,
-                             unsigned lane) {
+    static DEVICE void write(const Sink& sink, Unsigned line, Unsigned place, const typename I::Finished* sums,
+                             Acc* table, unsigned lane) {
         constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>);
         using Map = ThreadMap<HEIGHT, WIDTH, I::LANES, true, VECTOR>;
         constexpr int ACROSS = Map::COLUMN_PASSES, BATCH = smaller(Map::ROW_PASSES, 8);
@@ -56,8 +56,8 @@ template <class I, int COUNT, bool TRANSPOSED = false> struct FragmentTable {
 
 // Sends a row of COUNT fragments to a sink, STORE_FRAGMENTS at a time. (m, n) is its first element.
 template <class I, int STORE_FRAGMENTS, int COUNT, class Sink>
-DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const typename I::D (&sums)[COUNT], Acc* table,
-                            unsigned lane) {
+DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const typename I::Finished (&sums)[COUNT],
+                            Acc* table, unsigned lane) {
 #pragma unroll
     for (int f = 0; f < COUNT; f += STORE_FRAGMENTS)
         FragmentTable<I, STORE_FRAGMENTS>::write(sink, m, n + f * I::N, sums + f, table, lane);

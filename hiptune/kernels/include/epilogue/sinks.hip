@@ -1,10 +1,14 @@
 // Where a main loop's sums go: through the epilogue into the result, or as they are into the workspace.
 //
 // A sink takes vectors of up to VECTOR sums by their row and column. inputs() reads what a vector needs from memory,
-// so that a loop can read for several before it put()s any.
+// so that a loop can read for several before it put()s any. For a gated product, a vector holds whole pairs.
 
 #include "epilogue.hip"
 #include "tiles/scheduler.hip"
+
+template <class P, int TILE_M, int TILE_N> DEVICE bool has_sum(Unsigned m, Unsigned n) {
+    return on_axis<typename P::C::Rows, TILE_M>(m) & on_axis<Digit<P::N, 1>, TILE_N>(n);
+}
 
 struct NoEpilogue {
     template <int N> DEVICE auto finished(const Vector<Acc, N>& sums) const { return narrow<ElementOut>(sums); }
@@ -14,7 +18,7 @@ struct NoEpilogue {
 template <class P, int TILE_M, int TILE_N> struct ResultSink {
     using C = typename P::C;
     using Bias = typename P::Bias;
-    static constexpr int VECTOR = C::ALONG_COLUMNS ? C::VECTOR : 1;
+    static constexpr int VECTOR = (C::ALONG_COLUMNS ? C::VECTOR : 1) * SUMS_PER_RESULT;
 
     Output output;
     Unsigned batch;
@@ -30,22 +34,26 @@ template <class P, int TILE_M, int TILE_N> struct ResultSink {
 
     // Nothing is read for a place outside C, or unless `wanted`.
     template <int N> DEVICE auto inputs(Unsigned m, Unsigned n, bool wanted) const {
-        if constexpr (SAME<Bias, void> || (BETA == 0 && !HAS_BIAS && ALPHA == 1 && ACTIVATION == NONE)) {
+        const bool valid = wanted & holds(m, n);
+        if constexpr (GATED) {
+            return output.gated_inputs<N / 2>(place(m, n).offset, channel(m, n), valid);
+        } else if constexpr (SAME<Bias, void> || (BETA == 0 && !HAS_BIAS && ALPHA == 1 && ACTIVATION == NONE)) {
             return NoEpilogue{};
         } else {
-            const bool valid = wanted & holds(m, n);
             return output.inputs<Bias::Columns::INNER_STRIDE, N>(place(m, n).offset, channel(m, n), valid);
         }
     }
 
-    DEVICE Place place(Unsigned m, Unsigned n) const { return C::matrix(batch) + C::Rows::at(m) + C::Columns::at(n); }
+    DEVICE Place place(Unsigned m, Unsigned n) const {
+        return C::matrix(batch) + C::Rows::at(m) + C::Columns::at(n / SUMS_PER_RESULT);
+    }
 
     DEVICE Index channel(Unsigned m, Unsigned n) const {
-        return (Bias::matrix(batch) + Bias::Rows::at(m) + Bias::Columns::at(n)).offset;
+        return (Bias::matrix(batch) + Bias::Rows::at(m) + Bias::Columns::at(n / SUMS_PER_RESULT)).offset;
     }
 
     DEVICE bool holds(Unsigned m, Unsigned n) const {
-        return on_axis<typename C::Rows, TILE_M>(m) & on_axis<typename C::Columns, TILE_N>(n) & C::holds(place(m, n));
+        return has_sum<P, TILE_M, TILE_N>(m, n) & C::holds(place(m, n));
     }
 };
 
@@ -56,8 +64,7 @@ template <class P, int TILE_M, int TILE_N> struct PartialSink {
     Acc* matrix;
 
     template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, NoEpilogue = {}) const {
-        if (on_axis<typename P::C::Rows, TILE_M>(m) & on_axis<typename P::C::Columns, TILE_N>(n))
-            store(matrix + Index(m * Unsigned(P::PARTIAL_PITCH) + n), sums);
+        if (has_sum<P, TILE_M, TILE_N>(m, n)) store(matrix + Index(m * Unsigned(P::PARTIAL_PITCH) + n), sums);
     }
 
     template <int N> DEVICE NoEpilogue inputs(Unsigned, Unsigned, bool) const { return {}; }

@@ -15,7 +15,7 @@ using AccumulatorRow = Layout::D[FRAGMENTS];
 template <class Box> struct TmaWriter {
     static constexpr int BYTES = STORE_STAGES * Box::BYTES;
     static constexpr int BIAS_BYTES = BIAS_IN_SHARED ? TILE_N * sizeof(ElementOut) : 0;
-    static constexpr int PER_ROW = TILE_N / Box::WIDTH;
+    static constexpr int WIDTH = Box::WIDTH * SUMS_PER_RESULT, PER_ROW = TILE_N / WIDTH;  // in sums
     unsigned char *boxes, *biases;
     unsigned lane, next = 0;
 
@@ -51,15 +51,16 @@ template <class Box> struct TmaWriter {
     DEVICE void write(const Sink& sink, const TensorMap& map, int row, Unsigned m, Unsigned n,
                       const AccumulatorRow& sums) {
 #pragma unroll
-        for (int first = 0; first < TILE_N; first += Box::WIDTH) {
-            const unsigned stage = ADDEND_IN_SHARED ? row * PER_ROW + first / Box::WIDTH : next++ % STORE_STAGES;
+        for (int first = 0; first < TILE_N; first += WIDTH) {
+            const unsigned stage = ADDEND_IN_SHARED ? row * PER_ROW + first / WIDTH : next++ % STORE_STAGES;
             unsigned char* const box = boxes + stage * Box::BYTES;
             if (!ADDEND_IN_SHARED && lane == 0) wait_for_stores<STORE_STAGES - 1>();
             sync_warp();
             fill(sink, box, m, n, first, sums);
             publish_to_copy_engine();
             sync_warp();
-            if (lane == 0) Box::store(map, Box::corner(sink.batch, m, n + first), shared_address(box));
+            const Corner corner = Box::corner(sink.batch, m, (n + first) / SUMS_PER_RESULT);
+            if (lane == 0) Box::store(map, corner, shared_address(box));
         }
     }
 
@@ -70,9 +71,9 @@ template <class Box> struct TmaWriter {
     template <class Sink>
     DEVICE void fill(const Sink& sink, unsigned char* box, Unsigned m, Unsigned n, int first,
                      const AccumulatorRow& sums) const {
-        constexpr int PAIRS = Box::WIDTH / 4;
+        constexpr int PAIRS = WIDTH / 4, SUM_BYTES = sizeof(ElementOut) / SUMS_PER_RESULT;
         const Cell cell = Layout::d_cell(lane, 0);
-        const unsigned corner = Box::swizzled(cell.row * Box::LINE_BYTES + cell.column * sizeof(ElementOut));
+        const unsigned corner = Box::swizzled(cell.row * Box::LINE_BYTES + cell.column * SUM_BYTES);
         ElementOut* places[PAIRS];
         decltype(sink.template inputs<2>(0, 0, true)) inputs[PAIRS];
 #pragma unroll
@@ -80,7 +81,7 @@ template <class Box> struct TmaWriter {
             // The swizzle repeats every 8 lines, and commutes with a step along a line.
             const int down = pair % 2 * 8, across = pair / 2 * Layout::N;
             const unsigned column = across + cell.column;
-            const unsigned offset = (corner ^ (across * int(sizeof(ElementOut)))) + down * Box::LINE_BYTES;
+            const unsigned offset = (corner ^ (across * SUM_BYTES)) + down * Box::LINE_BYTES;
             places[pair] = reinterpret_cast<ElementOut*>(box + offset);
             inputs[pair] = sink.template inputs<2>(m + cell.row + down, n + first + column, !ADDEND_IN_SHARED);
             if constexpr (ADDEND_IN_SHARED) inputs[pair].addend = load<2>(places[pair]);
@@ -149,7 +150,7 @@ template <int ROWS, int THREADS> struct ClusterReduction {
                 const unsigned address = shared_address(table() + cell / PER_ROW * Table::PITCH + cell % PER_ROW * 4);
 #pragma unroll
                 for (int block = 0; block < CLUSTER_K; ++block)
-                    totals[pass] += load_from_cluster(in_block(block, address));
+                    totals[pass] += load_from_cluster<Acc>(in_block(block, address));
             }
             each_run([&](int run, Unsigned at_m, Unsigned at_n, bool mine) {
                 const Acc* const total = totals[run / RUNS].at + run % RUNS * VECTOR;

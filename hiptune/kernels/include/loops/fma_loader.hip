@@ -1,8 +1,10 @@
 // Moves one operand's tiles from global to shared memory for the FMA loop.
 // In shared memory a tile lies as [k][row] and holds Acc, so a thread reads its values for one k as vectors.
+// Quantized values are converted and scaled on the way.
 // Constants: TILE_K, FETCH.
 
 #include "loops/tile_reader.hip"
+#include "tiles/scales.hip"
 
 enum Fetch { PLAIN, READ_ONLY, ASYNC };
 
@@ -27,16 +29,32 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
 
     Reader reader;
     Vector<Element, VECTOR> staged[Map::ROW_PASSES][Map::COLUMN_PASSES];
+    const float* scales;
+    Unsigned batch, first_row, staged_k;
 
-    DEVICE FmaLoader(const Element* data, Unsigned batch, Unsigned first_row, unsigned thread)
-        : reader(data, batch, first_row, thread) {}
+    DEVICE FmaLoader(Operand<Element> operand, Unsigned batch, Unsigned first_row, unsigned thread)
+        : reader(operand, batch, first_row, thread), scales(operand.scales), batch(batch), first_row(first_row) {}
 
     DEVICE void load_global(Unsigned first_k, Acc* tile) {
+        staged_k = first_k;
         reader.each(first_k, [&](int i, int j, const Element* from, bool valid) {
             const bool mine = reader.map.has(i, j);
             if constexpr (!DIRECT) staged[i][j] = load<VECTOR, FETCH != PLAIN>(from, valid & mine);
             else if (mine) copy_async<sizeof(Element) * VECTOR>(slot(tile, i, j), from, valid);
         });
+    }
+
+    DEVICE Vector<Acc, VECTOR> converted(int i, int j) const {
+        Vector<Acc, VECTOR> values = widen(staged[i][j]);
+        if constexpr (!SAME<typename Source::Scales, void>) {
+            const Unsigned k = staged_k + reader.map.column(j);
+#pragma unroll
+            for (int e = 0; e < VECTOR; ++e) {
+                const unsigned row = reader.map.row(i) + (ALONG_K ? 0 : e);
+                values.at[e] *= scale_at<typename Source::Scales, ROWS>(scales, batch, first_row, row, k);
+            }
+        }
+        return values;
     }
 
     DEVICE void store_shared(Acc* tile) const {
@@ -46,7 +64,7 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
 #pragma unroll
                 for (int i = 0; i < Map::ROW_PASSES; ++i) {
                     if (!reader.map.has(i, j)) continue;
-                    const Vector<Acc, VECTOR> values = widen(staged[i][j]);
+                    const Vector<Acc, VECTOR> values = converted(i, j);
                     if constexpr (ALONG_K) {
 #pragma unroll
                         for (int e = 0; e < VECTOR; ++e) slot(tile, i, j)[e * PITCH] = values.at[e];

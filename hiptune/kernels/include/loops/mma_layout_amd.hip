@@ -7,8 +7,7 @@
 
 #include "arch/matrix.hip"
 
-template <class I, int ROWS, bool ALONG_K, int VECTOR> struct ChunkLayout {
-    using Element = typename I::In;
+template <class I, class Element, int ROWS, bool ALONG_K, int VECTOR> struct ChunkLayout {
     using Word = typename I::Word;
     static constexpr int CHUNK = WIDEST<Element>, SIZE = ROWS * TILE_K;
     // A step covers as many instructions as one wide read feeds.

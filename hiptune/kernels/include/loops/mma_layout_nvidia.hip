@@ -6,8 +6,7 @@
 
 #include "arch/matrix.hip"
 
-template <class I, int ROWS, bool K_MAJOR> struct LineLayout {
-    using Element = typename I::In;
+template <class I, class Element, int ROWS, bool K_MAJOR> struct LineLayout {
     using Word = typename I::Word;
     static constexpr int CHUNK = WIDEST<Element>, CHUNKS = TILE_K / CHUNK;
     // Lines of [k][row] start an odd number of bank groups apart.
@@ -28,7 +27,7 @@ template <class I, int ROWS, bool K_MAJOR> struct LineLayout {
     static DEVICE void read(const Element* tile, unsigned first_row, int step, unsigned lane,
                             Fragment (&to)[COUNT][1]) {
         constexpr int LANE_ROWS = sizeof(Fragment) / sizeof(typename I::B);
-        if constexpr (sizeof(Element) == 2 || (sizeof(Element) == 4 && K_MAJOR))
+        if constexpr (sizeof(Element) == 2 || (sizeof(Element) <= 4 && K_MAJOR))
             read_matrices<LANE_ROWS>(tile, first_row, step * I::K, lane, to);
         else read_cells<LANE_ROWS>(tile, first_row, step * I::K, lane, to);
     }

@@ -1,7 +1,8 @@
 // Moves one operand's tiles from global to shared memory, for a matrix instruction.
 //
 // With ASYNC_COPY, vectors of 4 bytes or more are copied directly, and the tile keeps its direction in memory. All
-// others pass through registers, where a thread transposes its part unless that runs along k.
+// others, and 8-bit tiles that ldmatrix would have to transpose, pass through registers, where a thread transposes
+// its part unless that runs along k.
 //
 // A layout places a tile in SIZE elements. It has:
 //   offset(row, k)    which grows evenly between rows that are a multiple of PERIOD apart
@@ -20,9 +21,10 @@ template <class I, class Source, int ROWS, int THREADS> struct MmaLoader {
     using Reader = TileReader<Source, ROWS, THREADS, WIDEST<Element>, !ASYNC_COPY>;
     using Map = typename Reader::Map;
     static constexpr int VECTOR = Reader::VECTOR;
-    static constexpr bool DIRECT = ASYNC_COPY && VECTOR * sizeof(Element) >= 4;
-    using Layout = Choose<I::LDMATRIX, LineLayout<I, ROWS, Reader::ALONG_K || !DIRECT>,
-                          ChunkLayout<I, ROWS, Reader::ALONG_K, VECTOR>>;
+    static constexpr bool DIRECT =
+        ASYNC_COPY && VECTOR * sizeof(Element) >= 4 && (Reader::ALONG_K || sizeof(Element) > 1);
+    using Layout = Choose<I::LDMATRIX, LineLayout<I, Element, ROWS, Reader::ALONG_K || !DIRECT>,
+                          ChunkLayout<I, Element, ROWS, Reader::ALONG_K, VECTOR>>;
     static constexpr int SIZE = Layout::SIZE;
 
     // Whole words stay whole, or the compiler would take each pair of halves apart and join it again.

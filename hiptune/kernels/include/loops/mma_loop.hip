@@ -9,6 +9,7 @@
 #include "loops/mma_loader.hip"
 #include "loops/mma_schedules.hip"
 #include "loops/pipeline.hip"
+#include "loops/promotion.hip"
 
 constexpr int THREADS = WARP_SIZE * WARPS_M * WARPS_N;
 
@@ -25,6 +26,9 @@ template <class P, class I = Instruction> struct MmaLoopOn {
     static constexpr int INSTRUCTIONS = LayoutA::INSTRUCTIONS, STEP = INSTRUCTIONS * I::K;
     static_assert(TILE_K % STEP == 0 && WARPS_M * WARPS_N * Table::SIZE * sizeof(Acc) <= SHARED_BYTES);
     using Accumulators = typename I::D[ROWS][COLUMNS];
+    template <Extent EXTENT> using RowScales = FragmentScales<I, typename P::A, ROWS, OF_ROWS, EXTENT>;
+    template <Extent EXTENT> using ColumnScales = FragmentScales<I, typename P::B, COLUMNS, OF_COLUMNS, EXTENT>;
+    static_assert(!PROMOTES || (SCALE_BLOCK % TILE_K == 0 && SCHEDULE != Schedule::INTERLEAVED));
 
     // A thread's lane, its warp, and that warp's corner in the tile.
     struct WarpCoord {
@@ -71,19 +75,30 @@ template <class P, class I = Instruction> struct MmaLoopOn {
         const WarpCoord coord(thread);
         epilogue.template prefetch<THREADS>(thread);
         Stages pipeline(tile, thread, operands);
-        Accumulators sums = {};
-        if constexpr (SCHEDULE == Schedule::READ_AHEAD) accumulate_ahead<Fragments>(pipeline, coord, sums);
-        else if constexpr (SCHEDULE == Schedule::PHASES) accumulate_in_phases<Fragments>(pipeline, coord, sums);
-        else accumulate_interleaved<Fragments>(pipeline, coord, sums);
+        const Unsigned m = tile.m + coord.m, n = tile.n + coord.n;
+        Accumulators unit = {};
+        typename I::Finished sums[ROWS][COLUMNS] = {};
+        const auto end_tile = [&](Index index) {
+            const Unsigned k = (pipeline.first + index) * TILE_K;
+            if constexpr (PROMOTES)
+                promote_all(sums, unit, RowScales<OF_BLOCK>(operands.a.scales, tile.batch, m, k, coord.lane),
+                            ColumnScales<OF_BLOCK>(operands.b.scales, tile.batch, n, k, coord.lane));
+        };
+        if constexpr (SCHEDULE == Schedule::READ_AHEAD) accumulate_ahead<Fragments>(pipeline, coord, unit, end_tile);
+        else if constexpr (SCHEDULE == Schedule::PHASES)
+            accumulate_in_phases<Fragments>(pipeline, coord, unit, end_tile);
+        else accumulate_interleaved<Fragments>(pipeline, coord, unit);
+        const RowScales<OF_DEPTH> of_rows(operands.a.scales, tile.batch, m, 0, coord.lane);
+        const ColumnScales<OF_DEPTH> of_columns(operands.b.scales, tile.batch, n, 0, coord.lane);
+        if constexpr (PROMOTES) scale_totals(sums, sums, of_rows, of_columns);
+        else scale_totals(sums, unit, of_rows, of_columns);
 
         __syncthreads();
         const auto sink = epilogue.sink(tile);
         Acc* const table = shared_memory<Acc>() + coord.warp * Table::SIZE;
 #pragma unroll
-        for (int i = 0; i < ROWS; ++i) {
-            const Unsigned m = tile.m + coord.m + i * I::M;
-            write_fragments<I, STORE_FRAGMENTS>(sink, m, tile.n + coord.n, sums[i], table, coord.lane);
-        }
+        for (int i = 0; i < ROWS; ++i)
+            write_fragments<I, STORE_FRAGMENTS>(sink, m + i * I::M, n, sums[i], table, coord.lane);
     }
 };
 

@@ -1,14 +1,15 @@
 // The orders in which a warp of the matrix loop loads tiles, reads fragments and multiplies them.
 //
 // A tile of depth is Fragments::STEPS steps. loops/mma_loop.hip defines the types that these functions take.
+// The first two schedules call end_tile(index) after a tile's last instruction.
 // Constant: STAGES.
 
 #include "prelude.hip"
 
 // Schedule::READ_AHEAD, for asynchronous copies. They land by themselves, which leaves registers for a second set of
 // fragments. Those are read a step ahead, across the barrier too.
-template <class Fragments, class Stages, class Coord, class Accumulators>
-DEVICE void accumulate_ahead(Stages& pipeline, const Coord& coord, Accumulators& sums) {
+template <class Fragments, class Stages, class Coord, class Accumulators, class Hook>
+DEVICE void accumulate_ahead(Stages& pipeline, const Coord& coord, Accumulators& sums, Hook&& end_tile) {
     constexpr int STEPS = Fragments::STEPS;
     Fragments next;
     next.read(pipeline, coord, 0);
@@ -22,13 +23,14 @@ DEVICE void accumulate_ahead(Stages& pipeline, const Coord& coord, Accumulators&
             next.read(pipeline, coord, step % STEPS);
             current.multiply_into(sums);
         }
+        end_tile(index);
     }
 }
 
 // Schedule::PHASES, with two stages and one set of fragments. The next tile's loads go out first and wait in registers.
 // A wave that multiplies has priority over its neighbours that load.
-template <class Fragments, class Stages, class Coord, class Accumulators>
-DEVICE void accumulate_in_phases(Stages& pipeline, const Coord& coord, Accumulators& sums) {
+template <class Fragments, class Stages, class Coord, class Accumulators, class Hook>
+DEVICE void accumulate_in_phases(Stages& pipeline, const Coord& coord, Accumulators& sums, Hook&& end_tile) {
 #pragma unroll 1
     for (Index index = 0; index < pipeline.count; ++index) {
         pipeline.prefetch(index);
@@ -43,6 +45,7 @@ DEVICE void accumulate_in_phases(Stages& pipeline, const Coord& coord, Accumulat
             set_priority<0>();
         }
         schedule_barrier();
+        end_tile(index);
         if (Stages::ADVANCES) pipeline.advance(index);
     }
 }

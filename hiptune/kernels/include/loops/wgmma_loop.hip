@@ -4,10 +4,12 @@
 // next tile. CONSUMERS warpgroups each take some rows of a TILE_M x TILE_N tile.
 // A cluster is either a pair of neighbouring tiles (CLUSTER_M or CLUSTER_N is 2) that each load half of the
 // operand they share, or CLUSTER_K blocks that share one tile's depth.
-// Constants: those above, TILE_K, LOOPS, CONSUMER_REGISTERS (0 leaves them as they are), SHARED_BYTES.
+// Constants: those above, TILE_K, LOOPS, CONSUMER_REGISTERS (0 leaves them as they are), SHARED_BYTES, and TRANSPOSE_A
+// and TRANSPOSE_B for tiles that lie as [k][row].
 
 #include "arch/wgmma.hip"
 #include "epilogue/wgmma_writers.hip"
+#include "loops/promotion.hip"
 
 constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP, PRODUCER_REGISTERS = 40;
 constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
@@ -56,11 +58,18 @@ struct PipelineState {
     }
 };
 
+// The operands as the copy engine reads them, and the result as it writes it. Consumers read scales themselves.
+struct TensorMaps {
+    const TensorMap &a, &b, &c;
+    const float *a_scale, *b_scale;
+};
+
 template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
     using Tile = WorkTile<P, TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
     using StageA = OperandStage<BoxesA, TILE_M, P::M, !TRANSPOSE_A, CLUSTER_N == 2>;
     using StageB = OperandStage<BoxesB, TILE_N, P::N, !TRANSPOSE_B, CLUSTER_M == 2>;
     using Element = typename P::A::Element;
+    using Sum = Choose<SAME<Element, signed char>, int, float>;  // of the instruction
     using Writer = TmaWriter<BoxesC>;
     using Reduction = ClusterReduction<smaller(TILE_M, round_up(P::M, 16)), CONSUMERS * WARPGROUP>;
 
@@ -85,7 +94,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
         }
     };
 
-    template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMap& a, const TensorMap& b) {
+    template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMaps& operands) {
         const unsigned ring = shared_address(aligned_shared_memory()), rank = blockIdx.x % CLUSTER;
         PipelineState state;
         scheduler.template for_each_tile<Tile>([&](const Tile& tile) {
@@ -95,8 +104,8 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
                 const unsigned stage = ring + state.stage * STAGE_BYTES;
                 state.empty().wait(state.parity ^ 1);
                 state.full().arrive_and_announce(StageA::BYTES + StageB::BYTES);
-                StageA::load(a, tile.batch, work.m, step * TILE_K, rank, stage, state.full());
-                StageB::load(b, tile.batch, work.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
+                StageA::load(operands.a, tile.batch, work.m, step * TILE_K, rank, stage, state.full());
+                StageB::load(operands.b, tile.batch, work.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
             }
         });
         // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
@@ -105,8 +114,9 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
     }
 
     template <class Scheduler, class Epilogue>
-    static DEVICE void consume(Scheduler scheduler, unsigned warp, const TensorMap& c, const Epilogue& epilogue) {
-        const unsigned lane = threadIdx.x % 32, group_row = warp / 4 * (64 * ROWS), row = group_row + warp % 4 * 16;
+    static DEVICE void consume(Scheduler scheduler, unsigned warp, const TensorMaps& operands,
+                               const Epilogue& epilogue) {
+        const unsigned lane = threadIdx.x % 32, row = warp / 4 * (64 * ROWS) + warp % 4 * 16;
         Writer writer = {aligned_shared_memory() + RING_BYTES + warp * Writer::BYTES,
                          aligned_shared_memory() + BIASES + warp * Writer::BIAS_BYTES, lane};
         if constexpr (!BIAS_IN_SHARED) epilogue.template prefetch<CONSUMERS * WARPGROUP>(32 * warp + lane);
@@ -116,7 +126,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
             const auto sink = epilogue.sink(tile);
             writer.template prefetch<ROWS>(sink, work.m + row, work.n);
             AccumulatorRow sums[ROWS] = {};
-            accumulate(work.count, group_row, lane, state, sums);
+            multiply(Consumer{operands, work, tile.batch, warp, lane}, state, sums);
             if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) wait_for_copies<0>();
             if constexpr (CLUSTER_K > 1) {
                 sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place
@@ -129,41 +139,118 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
                     if (on_axis<typename P::C::Rows, TILE_M * CLUSTER_M>(work.m + row + 64 * i))
-                        writer.write(sink, c, i, work.m + row + 64 * i, work.n, sums[i]);
+                        writer.write(sink, operands.c, i, work.m + row + 64 * i, work.n, sums[i]);
             }
         });
         writer.finish();
     }
 
+    struct Descriptors { unsigned long long a, b; };
+
+    // One thread's view of its block's work.
+    struct Consumer {
+        const TensorMaps& operands;
+        const BlockWork& work;
+        Unsigned batch;
+        unsigned warp, lane;
+
+        template <Extent EXTENT> DEVICE auto row_scales(Unsigned k) const {
+            return FragmentScales<Layout, typename P::A, ROWS, OF_ROWS, EXTENT, 64>(
+                operands.a_scale, batch, work.m + warp / 4 * (64 * ROWS), k, lane, warp % 4 * 16);
+        }
+
+        template <Extent EXTENT> DEVICE auto column_scales(Unsigned k) const {
+            return FragmentScales<Layout, typename P::B, FRAGMENTS, OF_COLUMNS, EXTENT>(operands.b_scale, batch, work.n,
+                                                                                        k, lane);
+        }
+
+        // Waits for a stage, and gives the descriptors of the warpgroup's tiles in it.
+        DEVICE Descriptors acquire(PipelineState state) const {
+            const unsigned stage = shared_address(aligned_shared_memory()) + state.stage * STAGE_BYTES;
+            const auto a = StageA::describe(stage + StageA::offset(warp / 4 * (64 * ROWS), 0));
+            const auto b = StageB::describe(stage + StageA::SIZE);
+            state.full().wait(state.parity);
+            return {a, b};
+        }
+
+        DEVICE void release(PipelineState state) const {
+            if (PAIR == 1 && lane == 0) state.empty().arrive();
+            if (PAIR == 2 && lane < 2) state.empty().arrive_in_block(lane);
+        }
+    };
+
+    static DEVICE void multiply(const Consumer& consumer, PipelineState& state, AccumulatorRow (&sums)[ROWS]) {
+        const unsigned thread = 32 * consumer.warp + consumer.lane;
+        prefetch_scales<typename P::A, TILE_M>(consumer.operands.a_scale, consumer.batch, consumer.work.m, thread);
+        prefetch_scales<typename P::B, TILE_N>(consumer.operands.b_scale, consumer.batch, consumer.work.n, thread);
+        Vector<Choose<PROMOTES, Acc, Sum>, 4> totals[ROWS][FRAGMENTS] = {};
+        if constexpr (PROMOTES) accumulate_by_blocks(consumer, state, totals);
+        else accumulate(consumer, state, totals);
+        scale_totals(sums, totals, consumer.template row_scales<OF_DEPTH>(0),
+                     consumer.template column_scales<OF_DEPTH>(0));
+    }
+
     // Keeps one stage's instructions running while it starts the next's.
-    static DEVICE void accumulate(Unsigned count, unsigned first_row, unsigned lane, PipelineState& state,
-                                  AccumulatorRow (&sums)[ROWS]) {
-        const unsigned ring = shared_address(aligned_shared_memory());
-        const auto release = [&](PipelineState used) {
-            if (PAIR == 1 && lane == 0) used.empty().arrive();
-            if (PAIR == 2 && lane < 2) used.empty().arrive_in_block(lane);
-        };
+    template <class Totals>
+    static DEVICE void accumulate(const Consumer& consumer, PipelineState& state, Totals& sums) {
         PipelineState last;
         fence_accumulators(sums);
 #pragma unroll 1
-        for (Unsigned tile = 0; tile < count; ++tile, last = state, state.advance()) {
-            const unsigned stage = ring + state.stage * STAGE_BYTES;
-            const auto a = StageA::describe(stage + StageA::offset(first_row, 0));
-            const auto b = StageB::describe(stage + StageA::SIZE);
-            state.full().wait(state.parity);
+        for (Unsigned step = 0; step < consumer.work.count; ++step, last = state, state.advance()) {
+            const auto [a, b] = consumer.acquire(state);
             begin_wgmma_group();
 #pragma unroll
             for (int k = 0; k < TILE_K; k += STEP)
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
-                    wgmma<Element>(a + StageA::offset(64 * i, k) / 16, b + StageB::offset(0, k) / 16, sums[i]);
+                    wgmma(a + StageA::offset(64 * i, k) / 16, b + StageB::offset(0, k) / 16, sums[i]);
             end_wgmma_group();
             wait_for_wgmma<1>();
-            if (tile > 0) release(last);
+            if (step > 0) consumer.release(last);
         }
         wait_for_wgmma<0>();
         fence_accumulators(sums);
-        release(last);
+        consumer.release(last);
+    }
+
+    // A block of depth goes in waves of 64 x WGMMA_N sums, since only one wave's fit beside the accumulators. While a
+    // warpgroup promotes a wave, another one's instructions keep the matrix units busy. Scales are read a block ahead.
+    template <class Totals>
+    static DEVICE void accumulate_by_blocks(const Consumer& consumer, PipelineState& state, Totals& sums) {
+        constexpr int DEPTH = smaller(TILE_K, SCALE_BLOCK), WAVE = WGMMA_N / Layout::N, WAVES = FRAGMENTS / WAVE;
+        Unsigned next_k = consumer.work.first * TILE_K;
+        auto next_rows = consumer.template row_scales<OF_BLOCK>(next_k);
+        auto next_columns = consumer.template column_scales<OF_BLOCK>(next_k);
+        Vector<Sum, 4> wave[1][WAVE] = {};
+#pragma unroll 1
+        for (Unsigned step = 0; step < consumer.work.count; ++step, state.advance()) {
+            const auto [a, b] = consumer.acquire(state);
+#pragma unroll
+            for (int first_k = 0; first_k < TILE_K; first_k += DEPTH) {
+                const auto of_rows = next_rows;
+                const auto of_columns = next_columns;
+                next_k += DEPTH;
+                next_rows = consumer.template row_scales<OF_BLOCK>(next_k);
+                next_columns = consumer.template column_scales<OF_BLOCK>(next_k);
+#pragma unroll
+                for (int number = 0; number < ROWS * WAVES; ++number) {
+                    const int i = number / WAVES, j = number % WAVES;
+                    fence_accumulators(wave);
+                    begin_wgmma_group();
+#pragma unroll
+                    for (int k = first_k; k < first_k + DEPTH; k += STEP)
+                        wgmma(a + StageA::offset(64 * i, k) / 16, b + StageB::offset(WGMMA_N * j, k) / 16, wave[0],
+                              k > first_k);
+                    end_wgmma_group();
+                    wait_for_wgmma<0>();
+                    fence_accumulators(wave);
+                    if (first_k + DEPTH == TILE_K && number + 1 == ROWS * WAVES) consumer.release(state);
+#pragma unroll
+                    for (int f = 0; f < WAVE; ++f)
+                        promote(sums[i][j * WAVE + f], wave[0][f], of_rows.at[i], of_columns.at[j * WAVE + f]);
+                }
+            }
+        }
     }
 };
 
@@ -190,13 +277,12 @@ DEVICE void prepare_pipeline(const TensorMap& a, const TensorMap& b, const Tenso
 
 // Gives each warpgroup its role.
 template <class Scheduler, class Epilogue>
-DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMap& a, const TensorMap& b,
-                       const TensorMap& c, const Epilogue& epilogue) {
+DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMaps& operands, const Epilogue& epilogue) {
     const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
         if (warp == 4 * CONSUMERS && is_elected())
-            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, a, b); });
+            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, operands); });
         if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
             sync_warp();
             sync_cluster();
@@ -204,6 +290,6 @@ DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMap& 
         }
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
-        with_loop(LOOPS{}, product, [&](auto loop) { loop.consume(scheduler, warp, c, epilogue); });
+        with_loop(LOOPS{}, product, [&](auto loop) { loop.consume(scheduler, warp, operands, epilogue); });
     }
 }

@@ -6,6 +6,9 @@
 #include "memory.hip"
 #include "tiles/view.hip"
 
+// A gated product has two sums for each result. Its view of B takes the gates' and the values' rows in turns.
+constexpr int SUMS_PER_RESULT = GATED ? 2 : 1;
+
 // C[m][n] = sum over k of A[m][k] * B[n][k], for each matrix of a batch. Bias views the channel of each element
 // of C, or is void for an intermediate result, which has no epilogue. With PARTIALS >= 0 the reduction is cut
 // into SPLITS, whose sums go to the workspace from that offset on, as [split][batch][m][n].
@@ -14,15 +17,25 @@ template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PART
     using B = B_;
     using C = C_;
     using Bias = Bias_;
-    static constexpr long long BATCH = C::Batch::EXTENT, M = C::Rows::EXTENT, N = C::Columns::EXTENT;
-    static constexpr long long K = A::Columns::EXTENT;
+    static constexpr long long BATCH = C::Batch::EXTENT, M = C::Rows::EXTENT;
+    static constexpr long long N = C::Columns::EXTENT * SUMS_PER_RESULT, K = A::Columns::EXTENT;
     static constexpr int SPLITS = SPLITS_;
     static constexpr long long PARTIALS = PARTIALS_, PARTIAL_PITCH = round_up(N, WIDEST<Acc>);
     static constexpr long long PARTIAL_SIZE = BATCH * M * PARTIAL_PITCH;
 };
 
-// Where the views of A and B start. A main loop gets its operands through this, or anything with these members.
+// Where an operand's view starts, and that of its scales (scales.hip). A loader that needs no scales takes it as a
+// plain pointer.
+template <class Element> struct Operand {
+    const Element* values;
+    const float* scales;
+
+    DEVICE Operand(const Element* values, const float* scales = nullptr) : values(values), scales(scales) {}
+    DEVICE operator const Element*() const { return values; }
+};
+
+// A main loop gets its operands through this, or anything with these members.
 template <class ElementA, class ElementB> struct Operands {
-    const ElementA* a;
-    const ElementB* b;
+    Operand<ElementA> a;
+    Operand<ElementB> b;
 };

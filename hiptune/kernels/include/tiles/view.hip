@@ -60,6 +60,7 @@ template <long long ORIGIN, int START_D, int START_H, int START_W, int D, int H,
 template <class Element_, class Batch_, class Rows_, class Columns_, class Frame_, bool ALONG_COLUMNS_, int VECTOR_>
 struct View : Frame_ {
     using Element = Element_;
+    using Scales = void;  // see scales.hip
     using Batch = Batch_;
     using Rows = Rows_;
     using Columns = Columns_;

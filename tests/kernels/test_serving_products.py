@@ -1,0 +1,100 @@
+"""8-bit, scaled, gated and mixed products agree with NumPy, on random configs of every template that serves them."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from hiptune.kernels import registry
+from hiptune.model.ops import parse_problem
+from hiptune.tuner.limits import violation
+from tests import oracle
+from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA
+from tests.problems import epilogue, extent
+from tests.running import MACHINES, device_for, poisoned, run, strided
+
+FP8, FNUZ = ["fp8_e4m3", "fp8_e5m2"], ["fp8_e4m3fnuz", "fp8_e5m2fnuz"]
+ROUNDING = {"fp64": 2.0**-50, "fp32": 2.0**-21, "tf32": 2.0**-21, "fp16": 2.0**-10, "bf16": 2.0**-7, "int32": 0}
+
+
+def serving_gemm(random, most_rows=150):
+    """Mostly as a Linear layer lies, and with a depth that needs no packing."""
+    family = random.choice([FP8, FP8, FP8, FNUZ, ["int8"], ["int8"], ["fp16"], ["bf16"], ["fp32"]])
+    k = random.choice([16 * random.randint(1, 40), 128 * random.randint(1, 5), extent(random, 300)])
+    fields = {"op": "gemm", "dtype": random.choice(family), "b_dtype": random.choice(family), "k": k}
+    fields |= {"m": extent(random, most_rows), "n": extent(random, 300), "batch": random.choice([1, 1, 1, 2])}
+    fields |= {"trans_a": random.random() < 0.1, "trans_b": random.random() < 0.8}
+    fields |= {"stride_b": 0} if random.random() < 0.2 else {}
+    if family == ["int8"] and random.random() < 0.3:
+        return parse_problem(fields)
+    fields |= epilogue(random) | {"gated": random.random() < 0.35}
+    if family[0] in ("fp16", "bf16", "fp32"):
+        return parse_problem(fields | random.choice([{"gated": True}, {"out_dtype": "fp32"}]))
+    fields |= {
+        "out_dtype": random.choice(["bf16", "fp16", "fp32"]),
+        "a_scale": random.choice(["none", "tensor", "row", "block"]),
+        "b_scale": random.choice(["none", "tensor", "column", "block"]),
+        "fast_accumulation": family != ["int8"] and random.random() < 0.25,
+    }
+    if fields["gated"] and fields["b_scale"] == "block":
+        fields["n"] = 128 * random.randint(1, 3)
+    return parse_problem(fields)
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+@pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[2]])
+def test_conversion_on_the_fma_loop(machine, seed):
+    check(device_for(machine), "tiled_gemm", seed)
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+@pytest.mark.parametrize("name", ["warp_mma", "skinny_gemm"])
+@pytest.mark.parametrize("machine", MACHINES + RDNA)
+def test_warp_level_instructions(machine, name, seed):
+    device = device_for(machine)
+    if device.info.matrix == "none":
+        pytest.skip("needs matrix instructions")
+    check(device, name, seed)
+
+
+@pytest.mark.parametrize("seed", range(2 * EXAMPLES))
+@pytest.mark.parametrize("machine", HOPPERS)
+def test_the_hopper_loop(machine, seed):
+    device = device_for(machine)
+    if device.info.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    check(device, "hopper_wgmma", seed)
+
+
+@pytest.mark.parametrize("dtype", [*FP8, *FNUZ])
+@pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[2]])
+def test_every_fp8_value_is_converted_exactly(machine, dtype):
+    device = device_for(machine)
+    problem = parse_problem({"op": "gemm", "shape": "256x1x1", "dtype": dtype, "out_dtype": "fp32"})
+    program = registry.default_candidate(problem, device.info, ["tiled_gemm"]).program
+    values = np.arange(256, dtype=np.uint8).view(oracle.TYPES[dtype]).astype(np.float32)
+    _, result = run(device, program, lambda shape: values.reshape(shape) if shape[1] > 1 else 1)
+    np.testing.assert_array_equal(result, values)
+
+
+def check(device, name, seed):
+    template, random = registry.templates()[name], Random(f"{name} {device.info.matrix} {seed}")
+    drawn = (serving_gemm(random, 64 if name == "skinny_gemm" else 200) for _ in range(200))
+    served = (problem for problem in drawn if template.is_offered(problem, device.info))
+    problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
+    config = space.config(random.randrange(len(space)))
+    print(problem.model_dump_json(exclude_defaults=True), config)
+    program = template.program(problem, device.info, config)
+    assert violation(program.plan, device.info) is None
+
+    # Sums of these are exact, also as scales, so one wrong term or scale shows.
+    numbers = np.random.default_rng(seed)
+    in_place = problem.beta != 0 and random.random() < 0.5
+    inputs, memory = run(device, program, lambda shape: numbers.choice([-2, -1, 1, 2], shape), in_place)
+    expected, result = oracle.compute(problem, inputs), strided(memory, problem.output)
+    fits = np.abs(expected) < (65000 if result.dtype == np.float16 else np.inf)
+    slack = 3e-7 * np.abs(expected).max() * (problem.output.dtype != "int32")
+    rounding = ROUNDING[problem.output.dtype]
+    np.testing.assert_allclose(result.astype(np.float64)[fits], expected[fits], rtol=rounding, atol=slack)
+    result[...] = poisoned(problem.output)[0]
+    assert np.isnan(memory.astype(np.float64)).all() or (memory == -1).all(), "a gap in the output was written"
