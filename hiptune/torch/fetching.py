@@ -78,5 +78,5 @@ def _queued(connection: Connection, wanted: Wanted, settings: TuneSettings) -> R
 
 def _awaited(connection: Connection, job: Job) -> Result:
     while not job.finished:
-        job = read_answer(connection.send("GET", f"/jobs/{job.id}", params={"wait": WAIT_SECONDS}), Job)
+        job = connection.job(job.id, WAIT_SECONDS)
     return job.outcome()
