@@ -9,6 +9,7 @@ from hiptune.model.ops import parse_problem
 from tests.oracle import ACTIVATIONS
 
 DTYPES = ["fp32", "fp32", "fp32", "fp64", "fp16", "bf16"]
+DIRECTIONS = ("forward", "backward_data", "backward_weight")
 
 
 def listed(name):
@@ -100,9 +101,11 @@ def pointwise_conv(random):
 
 
 def winograd_conv(random):
-    extents = [max(3, extent(random, 16)) for _ in range(2)]
-    fields = {"input": extents, "filter": [3, 3], "stride": 1, "dilation": 1, "pad": random.choice([0, 1, 1, 3])}
-    return sliding_conv(random, **fields, pad_end=random.choice([None, 0, 2]), dtype="fp32", least_channels=8)
+    """Half have other filters than 3x3, which may be cut into pieces."""
+    taps = [3, 3] if random.random() < 0.5 else [random.randint(1, most) for most in (3, 9, 11)][random.randrange(3) :]
+    fields = {"input": [count - 1 + extent(random, 40 // len(taps) ** 2) for count in taps], "filter": taps}
+    fields |= {"stride": 1, "dilation": 1, "pad": random.choice([0, 1, 1, 3]), "pad_end": random.choice([None, 0, 2])}
+    return conv(random, random.choice(DIRECTIONS), **fields, dtype="fp32", least_channels=8)
 
 
 def matrix_dtype(random):
@@ -144,7 +147,16 @@ def skinny_gemm(random):
 def patch_conv(random):
     groups = random.choice([1, 1, 3, 8])
     channels = {"groups": groups, "c": groups * extent(random, 9), "k": groups * extent(random, 70 // groups)}
-    return sliding_conv(random, dtype=matrix_dtype(random), **channels)
+    return conv(random, random.choice(DIRECTIONS[:2]), dtype=matrix_dtype(random), **channels)
+
+
+def narrow_gradient(random, dtypes):
+    """Of the weights of a depthwise layer, narrow groups, or few channels on one side."""
+    groups = random.choice([1, extent(random, 6), extent(random, 24)])
+    c, k = random.choice(
+        [(1, 1), (1, 2), (extent(random, 8), extent(random, 8)), (3, 24), (32, 4)][2 * (groups == 1) :]
+    )
+    return conv(random, "backward_weight", dtype=random.choice(dtypes), groups=groups, c=groups * c, k=groups * k)
 
 
 def im2col(random):
@@ -168,8 +180,9 @@ FAMILIES = {
     "backward_weight": ("implicit_gemm", lambda random: conv(random, "backward_weight")),
     "explicit": ("explicit_gemm", lambda random: conv(random, random.choice(["forward", "backward_weight"]))),
     "pointwise": ("pointwise", pointwise_conv),
-    "direct": ("direct_conv", sliding_conv),
-    "depthwise": ("direct_conv", lambda random: sliding_conv(random, depthwise=True)),
+    "direct": ("direct_conv", lambda random: conv(random, random.choice(DIRECTIONS[:2]))),
+    "depthwise": ("direct_conv", lambda random: conv(random, random.choice(DIRECTIONS[:2]), depthwise=True)),
+    "narrow-gradient": ("patch_wgrad", partial(narrow_gradient, dtypes=DTYPES)),
     "winograd": ("winograd", winograd_conv),
     "im2col": ("im2col", im2col),
     "transform": ("tensor_transform", transform),
@@ -177,10 +190,11 @@ FAMILIES = {
 _MATRIX_PROBLEMS = {
     "gemm": matrix_gemm,
     "fused": fused_layer,
-    **{name: partial(matrix_conv, direction=name) for name in ("forward", "backward_data", "backward_weight")},
+    **{name: partial(matrix_conv, direction=name) for name in DIRECTIONS},
 }
 MATRIX_FAMILIES = {f"mma-{name}": ("warp_mma", draw) for name, draw in _MATRIX_PROBLEMS.items()} | {
     "skinny": ("skinny_gemm", skinny_gemm),
     "patch": ("patch_conv", patch_conv),
+    "patch-gradient": ("patch_wgrad", partial(narrow_gradient, dtypes=["fp16", "bf16", "tf32"])),
 }
 HOPPER_FAMILIES = {f"wgmma-{name}": ("hopper_wgmma", draw) for name, draw in _MATRIX_PROBLEMS.items()}

@@ -32,15 +32,18 @@ def test_a_split_reduction_does_not_depend_on_the_order_of_threads():
 
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
-    ("dtype", "name", "wanted"),
-    [("fp32", "winograd", {"patch": 2}), ("fp32", "winograd", {"patch": 4}), ("tf32", "warp_mma", {})],
+    ("fields", "name", "wanted"),
+    [
+        ({}, "winograd", {"patch": 2}),
+        ({"shape": "8x16x8x8,16x16x5x5", "direction": "backward_weight"}, "winograd", {}),
+        ({"shape": "2x24x14x14,8x24x7x7"}, "winograd", {}),
+        ({"shape": "8x8x20x20,8x8x9x9", "direction": "backward_weight"}, "winograd", {}),
+        ({"dtype": "tf32"}, "warp_mma", {}),
+    ],
 )
-def test_errors_fill_a_fair_part_of_their_bound_and_no_more(machine, dtype, name, wanted):
-    device, problem = (
-        device_for(machine),
-        parse_problem({"op": "conv", "shape": "2x96x12x12,24x96x3x3", "dtype": dtype}),
-    )
-    if dtype == "tf32" and device.info.matrix not in (FORWARD[3], REVERSE[3]):
+def test_errors_fill_a_fair_part_of_their_bound_and_no_more(machine, fields, name, wanted):
+    device, problem = device_for(machine), parse_problem({"op": "conv", "shape": "2x96x12x12,24x96x3x3"} | fields)
+    if problem.dtype == "tf32" and device.info.matrix not in (FORWARD[3], REVERSE[3]):
         pytest.skip("needs TF32")
     inputs, result, method = run_on_floats(device, problem, name, wanted)
     size = np.sqrt(oracle.compute(problem, {name: array.astype(float) ** 2 for name, array in inputs.items()}))

@@ -3,6 +3,8 @@
 // A thread owns a patch of TILE_H x TILE_W output pixels in THREAD_CHANNELS channels. It reads each image row under the
 // patch once, straight into registers, and slides the filter along it. A block has BX patches by BY slices of
 // channels, and keeps its slices' weights in shared memory.
+// In a strided data gradient, a patch starts at a multiple of the stride, so the compiler knows which taps reach each
+// of its pixels and leaves the others out.
 // Constants: the sliding window of planning/sliding.py, and
 //   UNROLL      filter rows per loop iteration; within them, image rows are shared
 //   ROW_VECTOR  pixels per load, where they are contiguous
@@ -17,10 +19,17 @@ constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT
 constexpr Unsigned PATCHES = Unsigned(IMAGES) * OUT_D * PATCHES_H * PATCHES_W;
 constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
 
+// The row and the column of the image's window that a pixel of the patch reads with a tap, or -1 for none.
+CONSTANT int unspread(int place, int spread) { return place % spread == 0 ? place / spread : -1; }
+CONSTANT int window_row(int h, int r) { return unspread(h * STRIDE_H + r * DILATION_H - PHASE_H, SPREAD_H); }
+CONSTANT int window_column(int w, int s) { return unspread(w * STRIDE_W + s * DILATION_W - PHASE_W, SPREAD_W); }
+static_assert(TILE_H % SPREAD_H == 0 && TILE_W % SPREAD_W == 0 && (SPREAD_H == 1 || UNROLL == TAPS_H));
+
 // A row starts LEAD pixels before the first that the filter reads, at the aligned start of a vector.
 constexpr int LEAD = (ROW_VECTOR - PAD_W % ROW_VECTOR) % ROW_VECTOR;
-constexpr int SPAN = round_up(LEAD + (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1, ROW_VECTOR);
-constexpr int WINDOW_ROWS = (TILE_H - 1) * STRIDE_H + (UNROLL - 1) * DILATION_H + 1;
+constexpr int WINDOW_COLUMNS = ((TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W - PHASE_W) / SPREAD_W + 1;
+constexpr int WINDOW_ROWS = ((TILE_H - 1) * STRIDE_H + (UNROLL - 1) * DILATION_H - PHASE_H) / SPREAD_H + 1;
+constexpr int SPAN = round_up(LEAD + WINDOW_COLUMNS, ROW_VECTOR);
 constexpr int STEP_CHANNELS = ACROSS_GROUPS ? 1 : C_VECTOR;  // input channels per loop iteration
 constexpr int WEIGHT_VECTOR = common_divisor(THREAD_CHANNELS, WIDEST<Acc>);
 
@@ -96,9 +105,10 @@ DEVICE void slide(const ElementX* start, int first_h, int first_w, bool plane_in
     for (int r = 0; r < UNROLL; ++r) {
 #pragma unroll
         for (int h = 0; h < TILE_H; ++h) {
-            const int line = h * STRIDE_H + r * DILATION_H;
+            const int line = window_row(h, r);
+            if (line < 0 || row_is_loaded(h, r)) continue;
             const bool inside = plane_inside & (SAFE || unsigned(first_h + line) < IN_H);
-            if (!row_is_loaded(h, r)) read_row(start + line * Index(X_STRIDE_H), first_w, inside, window[line]);
+            read_row(start + line * Index(X_STRIDE_H), first_w, inside, window[line]);
         }
 #pragma unroll
         for (int step = 0; step < TAPS_W * STEP_CHANNELS; ++step) {
@@ -110,7 +120,8 @@ DEVICE void slide(const ElementX* start, int first_h, int first_w, bool plane_in
 #pragma unroll
             for (int pixel = 0; pixel < TILE_H * TILE_W; ++pixel) {
                 const int h = pixel / TILE_W, w = pixel % TILE_W;
-                const auto& values = window[h * STRIDE_H + r * DILATION_H][LEAD + w * STRIDE_W + s * DILATION_W];
+                if (window_row(h, r) < 0 || window_column(w, s) < 0) continue;
+                const auto& values = window[window_row(h, r)][LEAD + window_column(w, s)];
 #pragma unroll
                 for (int k = 0; k < THREAD_CHANNELS; ++k) sums[h][w][k] += values[ACROSS_GROUPS ? k : c] * weight[k];
             }
@@ -166,8 +177,8 @@ direct_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const 
     if (index >= PATCHES || channel >= CHANNELS) return;
 
     const Patch patch(index);
-    const int first_d = patch.d * STRIDE_D - PAD_D, first_h = patch.h * STRIDE_H - PAD_H;
-    const int first_w = patch.w * STRIDE_W - PAD_W - LEAD;
+    const int first_d = patch.d * STRIDE_D / SPREAD_D - PAD_D, first_h = patch.h * STRIDE_H / SPREAD_H - PAD_H;
+    const int first_w = patch.w * STRIDE_W / SPREAD_W - PAD_W - LEAD;
     const ElementX* const corner =
         x + (patch.image * X_STRIDE_N + Index(channel / GROUP_K) * GROUP_C * X_STRIDE_C + first_d * Index(X_STRIDE_D) +
              first_h * Index(X_STRIDE_H) + first_w * Index(X_STRIDE_W));
@@ -178,7 +189,9 @@ direct_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const 
     for (int c = 0; c < GROUP_C; c += STEP_CHANNELS) {
 #pragma unroll 1
         for (unsigned round = 0; round < TAPS_D * ROUNDS; ++round) {
-            const int d = round / ROUNDS * DILATION_D, h = round % ROUNDS * UNROLL * DILATION_H;
+            const int d = unspread(patch.d % SPREAD_D + int(round / ROUNDS) * DILATION_D - PHASE_D, SPREAD_D);
+            const int h = round % ROUNDS * UNROLL * DILATION_H;
+            if (SPREAD_D > 1 && d < 0) continue;
             const Index offset = c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H);
             slide(pinned(corner + offset), first_h + h, first_w,
                   SAFE || unsigned(first_d + d) < IN_D,

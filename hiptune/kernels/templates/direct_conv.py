@@ -9,7 +9,7 @@ import numpy as np
 from hiptune.kernels.planning import cost
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS
 from hiptune.kernels.planning.geometry import ceil_div, divisors, launch, output_args, round_up
-from hiptune.kernels.planning.sliding import Sliding, slides
+from hiptune.kernels.planning.sliding import Sliding
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Template
 from hiptune.model.conv import Conv
@@ -38,7 +38,7 @@ class DirectConv(Template[Conv]):
     }
 
     def serves(self, problem: Conv, device: DeviceInfo) -> bool:
-        return slides(problem) and Sliding.of(problem).group_c * prod(problem.filter) <= _MAX_REDUCTION
+        return problem.direction != "backward_weight" and Sliding.of(problem).is_shallow(_MAX_REDUCTION)
 
     def space(self, problem: Conv, device: DeviceInfo) -> Space:
         layer = _Layer(problem, device, Sliding.of(problem))
@@ -80,7 +80,11 @@ class _Layer:
 
     def row_vector(self, table: Table) -> Column:
         widest = self.window.vector(self.window.x_strides, 4, self.window.input[2])
-        return np.where(table.vector > 1, 1, np.gcd(widest, table.tile_w * self.window.stride[2]))
+        return np.where(table.vector > 1, 1, np.gcd(widest, self._step_w(table)))
+
+    def _step_w(self, table: Table) -> Any:
+        """Pixels of the image from one patch's window to the next."""
+        return table.tile_w * self.window.stride[2] // self.window.spread[2]
 
     def out_vector(self, table: Table) -> Column:
         window = self.window
@@ -90,22 +94,24 @@ class _Layer:
 
     def table(self) -> Table:
         window = self.window
-        _, height, width = window.output
+        (_, height, width), (_, spread_h, spread_w) = map(ceil_div, window.output, window.spread), window.spread
         vectors = divisors(
             self.window.vector(window.x_strides, 1, self.channels if self.across_groups else window.group_c), 8
         )
         table = Table().vary(
-            tile_h=[rows for rows in (1, 2, 3, 4, 8, *divisors(height, 8)) if rows <= height],
-            tile_w=[columns for columns in (1, 2, 4, 8, 16, *divisors(width, 16)) if columns < 2 * width],
+            tile_h=[rows * spread_h for rows in (1, 2, 3, 4, 8, *divisors(height, 8)) if rows <= height],
+            tile_w=[count * spread_w for count in (1, 2, 4, 8, 16, *divisors(width, 16)) if count < 2 * width],
             tile_k=vectors if self.across_groups else divisors(window.group_k, 16),
-            unroll={1, window.taps[1]},
+            unroll={1, window.taps[1]} if spread_h == 1 else [window.taps[1]],
             vector=vectors,
         )
         if self.across_groups:
             table = table.keep(table.vector == table.tile_k)
         rows, span = self._window_extents(table)
-        unrolled = self._sums(table) * table.unroll * window.taps[2] * self._summed(table)
-        small = (unrolled <= _MAX_UNROLLED_FMA) & (rows * span <= _MAX_WINDOW)
+        unrolled = self._sums(table) * table.unroll * window.taps[2] * self._summed(table) // (spread_h * spread_w)
+        small = (
+            (unrolled <= _MAX_UNROLLED_FMA) & (rows * span <= _MAX_WINDOW) & (table.tile_h <= 8) & (table.tile_w <= 16)
+        )
         table = table.keep(small & cost.registers_fit(self.device, 256, self._registers(table)))
 
         table = table.vary(bx=[1 << power for power in range(9)], by=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64))
@@ -124,14 +130,15 @@ class _Layer:
 
     def _window_extents(self, table: Table) -> tuple[Any, Any]:
         (_, stride_h, stride_w), (_, dilation_h, dilation_w) = self.window.stride, self.window.dilation
-        rows = (table.tile_h - 1) * stride_h + (table.unroll - 1) * dilation_h + 1
-        return rows, (table.tile_w - 1) * stride_w + (self.window.taps[2] - 1) * dilation_w + 1
+        down = (table.tile_h - 1) * stride_h + (table.unroll - 1) * dilation_h
+        across = (table.tile_w - 1) * stride_w + (self.window.taps[2] - 1) * dilation_w
+        return down // self.window.spread[1] + 1, across // self.window.spread[2] + 1
 
     def _row_elements(self, table: Table) -> Any:
         return np.minimum(self._window_extents(table)[1], table.tile_w * self.window.taps[2])
 
     def _registers(self, table: Table) -> Any:
-        live_rows = table.tile_h + (table.unroll > 1)
+        live_rows = table.tile_h // self.window.spread[1] + (table.unroll > 1)
         values = self._sums(table) + live_rows * self._row_elements(table) * table.vector + 2 * table.tile_k
         values = values + self.problem.bias * table.tile_k
         return values * self.window.sum_bytes // 4 + 24
@@ -163,7 +170,7 @@ class _Layer:
         weight_reads = reduction * ceil_div(table.tile_k, np.gcd(table.tile_k, 4))
         staging = ceil_div(reduction * table.tile_k, table.bx)
         conversions = (size < 4) * (rows * elements * table.vector + self._sums(table))
-        arithmetic = self._sums(table) * reduction * self.window.sum_bytes / 4
+        arithmetic = self._sums(table) * reduction * self.window.sum_bytes / 4 / prod(window.spread)
         instructions = (
             arithmetic + conversions + 3 * loads + weight_reads + 2 * stores + 12 * staging + 15 * iterations + 100
         )
@@ -171,7 +178,7 @@ class _Layer:
         # Cache lines that one access of a warp touches: its patches lie apart, and so may its channels.
         slices = np.minimum(table.by, warp) if window.channels_last else ceil_div(warp, table.bx)
         patches = warp / slices
-        pitch = table.tile_w * window.stride[2] * window.x_strides[4] * size
+        pitch = self._step_w(table) * window.x_strides[4] * size
         groups = 1 if window.groups == 1 or window.channels_last else slices
         load_lines = np.maximum(
             groups * np.maximum(1, patches * np.minimum(1, pitch / 128)), row_vector * table.vector * size / 8

@@ -6,27 +6,44 @@
 // layout. Lanes read their fragments straight from it, so each tap is only another offset. A warp's task is
 // ROWS x COLUMNS instructions. A group's output channels are padded to whole instructions, and its input channels to
 // PADDED_C.
+// In a strided data gradient, a pixel of the patch stands for SPREAD_H x SPREAD_W outputs. These phases read the same
+// window, so they join the columns, each with zeros for the weights that it lacks.
 // Constants: the sliding window of planning/sliding.py, Instruction, those above, and
 //   WARPS, RESIDENT  as elsewhere
 //   READ             input channels in one read of shared memory
 //   PIXEL_PITCH      elements from one pixel to the next there
 //   IN_VECTOR        input channels in one read of global memory
 //   OUT_VECTOR       elements per store, along whichever axis is contiguous
-//   STORE_FRAGMENTS          fragments that leave a warp together
+//   STORE_FRAGMENTS  fragments that leave a warp together
 
 #include "epilogue.hip"
 #include "epilogue/fragments.hip"
 
 using I = Instruction;
 using Element = I::In;  // of the image and of the weights
-constexpr int THREADS = WARP_SIZE * WARPS, TAPS = TAPS_H * TAPS_W;
+
+// Along one dimension, the COUNT pixels, GAP apart, that the phases of one output read between them.
+template <int TAPS, int DILATION, int SPREAD, int PHASE> struct Footprint {
+    static constexpr int COUNT = SPREAD == 1 ? TAPS : ceil_div((TAPS - 1) * DILATION - PHASE, SPREAD) + 1;
+    static constexpr int GAP = SPREAD == 1 ? DILATION : 1;
+
+    // The tap by which a phase multiplies the i-th of them, or TAPS or more for none.
+    static DEVICE unsigned tap(unsigned phase, unsigned i) {
+        const unsigned place = i * SPREAD + PHASE - phase;
+        return SPREAD == 1 ? i : place % DILATION == 0 ? place / DILATION : TAPS;
+    }
+};
+using Down = Footprint<TAPS_H, DILATION_H, SPREAD_H, PHASE_H>;
+using Across = Footprint<TAPS_W, DILATION_W, SPREAD_W, PHASE_W>;
+
+constexpr int THREADS = WARP_SIZE * WARPS, TAPS = Down::COUNT * Across::COUNT, PHASES = SPREAD_H * SPREAD_W;
 constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
-constexpr int PADDED_K = round_up(GROUP_K, I::N), BLOCK_GROUPS = ceil_div(BLOCK_CHANNELS, PADDED_K);
+constexpr int PADDED_K = round_up(PHASES * GROUP_K, I::N), BLOCK_GROUPS = ceil_div(BLOCK_CHANNELS, PADDED_K);
 constexpr int CHANNEL_BLOCKS = ceil_div(GROUPS * PADDED_K, BLOCK_CHANNELS), DEPTH = TAPS * PADDED_C;
 constexpr int STEPS = ceil_div(DEPTH, I::K);
-constexpr int WINDOW_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1;
-constexpr int WINDOW_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1;
-constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT_H, TILE_H);
+constexpr int WINDOW_H = (TILE_H - 1) * STRIDE_H + (Down::COUNT - 1) * Down::GAP + 1;
+constexpr int WINDOW_W = (TILE_W - 1) * STRIDE_W + (Across::COUNT - 1) * Across::GAP + 1;
+constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W * SPREAD_W), PATCHES_H = ceil_div(OUT_H, TILE_H * SPREAD_H);
 constexpr Unsigned PATCHES = Unsigned(IMAGES) * PATCHES_H * PATCHES_W;
 constexpr int PIXELS = TILE_H * TILE_W, HOLDERS = I::LANES / I::COPIES;  // the lanes with different parts of B
 
@@ -45,6 +62,16 @@ struct Patch {
         : image(index / (PATCHES_W * PATCHES_H)),
           h(index / PATCHES_W % PATCHES_H * TILE_H),
           w(index % PATCHES_W * TILE_W) {}
+};
+
+// A column's group, phase and output channel.
+struct Column {
+    unsigned group, phase, k;
+    bool real;
+
+    DEVICE explicit Column(unsigned column)
+        : group(column / PADDED_K), phase(PHASES > 1 ? column % PADDED_K / GROUP_K : 0),
+          k(column % PADDED_K - phase * GROUP_K), real(column % PADDED_K < PHASES * GROUP_K) {}
 };
 
 // The shares take turns, READ values at a time, so the lanes of one read lie side by side.
@@ -69,8 +96,8 @@ DEVICE void stage_weights(const Element* w, unsigned first_column, unsigned thre
 #pragma unroll BATCH
     for (unsigned first = 0; first < COUNT; first += THREADS) {
         const unsigned index = first + thread, run = index * PIECE / I::RUN, lane = run % HOLDERS;
-        const unsigned column = first_column + run / (HOLDERS * STEPS) * I::N + b_column<I>(lane);
-        const unsigned group = column / PADDED_K, k = column % PADDED_K;
+        const auto [group, phase, k, in_group] =
+            Column(first_column + run / (HOLDERS * STEPS) * I::N + b_column<I>(lane));
         const Element* const filter = w + (W_ORIGIN + Index(group) * W_STRIDE_G + Index(k) * W_STRIDE_K);
         Vector<Element, PIECE> piece;
 #pragma unroll
@@ -78,9 +105,11 @@ DEVICE void stage_weights(const Element* w, unsigned first_column, unsigned thre
             const unsigned depth =
                 run / HOLDERS % STEPS * I::K + depth_in_step(I::share(lane), index * PIECE % I::RUN + e);
             const unsigned tap = depth / PADDED_C, c = depth % PADDED_C;
-            const bool real = (index < COUNT) & (group < GROUPS) & (k < GROUP_K) & (tap < TAPS) & (c < GROUP_C);
-            const Index offset =
-                Index(c) * W_STRIDE_C + Index(tap / TAPS_W) * W_STRIDE_H + Index(tap % TAPS_W) * W_STRIDE_W;
+            const unsigned r = Down::tap(phase / SPREAD_W, tap / Across::COUNT);
+            const unsigned s = Across::tap(phase % SPREAD_W, tap % Across::COUNT);
+            const bool in_filter = PHASES == 1 ? tap < TAPS : (r < TAPS_H) & (s < TAPS_W);
+            const bool real = (index < COUNT) & (group < GROUPS) & in_group & in_filter & (c < GROUP_C);
+            const Index offset = Index(c) * W_STRIDE_C + Index(r) * W_STRIDE_H + Index(s) * W_STRIDE_W;
             const Element weight = load<1>(real ? filter + offset : w).at[0];  // a masked read would become a branch
             piece.at[e] = real ? weight : Element{};
         }
@@ -147,7 +176,7 @@ DEVICE void multiply(int step, const Element* const (&corners)[ROWS][I::A_ROWS],
         constexpr bool ONE_TAP = PADDED_C % (I::SHARES * READ) == 0;
         const unsigned first = step * I::K + depth_in_step(0, read * READ), own = I::share(lane) * READ;
         const unsigned depth = first + (ONE_TAP ? 0 : own), tap = depth / PADDED_C;
-        const unsigned pixel = tap / TAPS_W * DILATION_H * WINDOW_W + tap % TAPS_W * DILATION_W;
+        const unsigned pixel = tap / Across::COUNT * Down::GAP * WINDOW_W + tap % Across::COUNT * Across::GAP;
         offsets[read] = pixel * PIXEL_PITCH + depth % PADDED_C + (ONE_TAP ? own : 0);
         real[read] = first + I::SHARES * READ <= DEPTH || depth < DEPTH;
     }
@@ -182,13 +211,15 @@ struct PatchSink {
     struct Spot { Index offset; int channel; bool inside; };
 
     DEVICE Spot spot(unsigned line, unsigned place) const {
-        const unsigned pixel = CHANNELS_LAST ? line : place, column = CHANNELS_LAST ? place : line;
-        const int h = patch.h + pixel / TILE_W, w = patch.w + pixel % TILE_W;
-        const int channel = column / PADDED_K * GROUP_K + column % PADDED_K;
+        const unsigned pixel = CHANNELS_LAST ? line : place;
+        const Column column(CHANNELS_LAST ? place : line);
+        const int h = (patch.h + pixel / TILE_W) * SPREAD_H + column.phase / SPREAD_W;
+        const int w = (patch.w + pixel % TILE_W) * SPREAD_W + column.phase % SPREAD_W;
+        const int channel = column.group * GROUP_K + column.k;
         const bool in_patch = PIXELS % (ROWS * I::M) == 0 || pixel < PIXELS;
-        const bool in_image = (OUT_H % TILE_H == 0 || h < OUT_H) & (OUT_W % TILE_W == 0 || w < OUT_W);
-        const bool in_group = (PADDED_K == GROUP_K || column % PADDED_K < GROUP_K) &
-                              (GROUPS * PADDED_K % BLOCK_CHANNELS == 0 || channel < GROUPS * GROUP_K);
+        const bool in_image = (OUT_H % (TILE_H * SPREAD_H) == 0 || h < OUT_H) &
+                              (OUT_W % (TILE_W * SPREAD_W) == 0 || w < OUT_W);
+        const bool in_group = column.real & (GROUPS * PADDED_K % BLOCK_CHANNELS == 0 || channel < GROUPS * GROUP_K);
         const Index offset =
             patch.image * Y_STRIDE_N + channel * Index(Y_STRIDE_C) + h * Index(Y_STRIDE_H) + w * Index(Y_STRIDE_W);
         return {offset, channel, in_patch && in_image && in_group};

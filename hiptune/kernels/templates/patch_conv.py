@@ -12,7 +12,7 @@ from hiptune.kernels.planning import cost, instructions
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, divisors, launch, output_args, round_up
 from hiptune.kernels.planning.instructions import Instruction, M
-from hiptune.kernels.planning.sliding import Sliding, slides
+from hiptune.kernels.planning.sliding import Sliding
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -41,22 +41,24 @@ class PatchConv(Template[Conv]):
     }
 
     def serves(self, problem: Conv, device: DeviceInfo) -> bool:
-        if problem.rank > 2 or not slides(problem) or not instructions.instruction(device, problem.dtype):
+        if problem.rank > 2 or problem.direction == "backward_weight":
             return False
-        window, taps = Sliding.of(problem), prod(problem.filter)
-        return taps > 1 and window.group_k > 1 and window.group_c * taps <= _MAX_REDUCTION
+        window = Sliding.of(problem)
+        mixes = window.group_k > 1 or window.group_c >= 8  # a depthwise layer would leave the instructions empty
+        suits = mixes and prod(window.by_phases().taps) > 1 and window.is_shallow(_MAX_REDUCTION)
+        return suits and instructions.instruction(device, problem.dtype) is not None
 
     def method(self, config: Config) -> Method:
         return "matrix"
 
     def space(self, problem: Conv, device: DeviceInfo) -> Space:
-        layer = _Layer(problem, device, Sliding.of(problem))
+        layer = _Layer(problem, device, Sliding.of(problem).by_phases())
         table = layer.table()
         return table.ranked(self.parameters, layer.estimate_us(table), [table.tile_h * table.tile_w])
 
     def build(self, problem: Conv, device: DeviceInfo, config: Config) -> Build:
         window = Sliding.of(problem)
-        layer, table = _Layer(problem, device, window), Table.of(config)
+        layer, table = _Layer(problem, device, window.by_phases()), Table.of(config)
         derived = {
             "PIXEL_PITCH": layer.pixel_pitch,
             "OUT_VECTOR": layer.out_vector,
@@ -70,7 +72,7 @@ class PatchConv(Template[Conv]):
         return Build(
             {**window.constants, **constants, "Instruction": layer.instruction.alias},
             [launch(device, self.name, int(layer.blocks(table)[0]), block, args, constants["SHARED_BYTES"])],
-            reach=window.reach + 256 * max(window.stride) * sum(window.x_strides[3:]),
+            reach=window.reach + 256 * max(problem.stride) * sum(window.x_strides[3:] + window.y_strides[3:]),
         )
 
 
@@ -119,9 +121,11 @@ class _Layer:
         return gcd(self.padded_c, VECTOR_BYTES // self.instruction.element_bytes)
 
     def out_vector(self, table: Table) -> Column:
-        window = self.window
+        window = Sliding.of(self.problem)
         if window.channels_last:
             return np.full(len(table), window.vector(window.y_strides, 1, window.group_k))
+        if window.spread[2] > 1:
+            return np.full(len(table), 1)
         return np.asarray(np.gcd(window.vector(window.y_strides, 4, window.output[2]), table.tile_w))
 
     def written(self, table: Table) -> Any:

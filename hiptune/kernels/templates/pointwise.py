@@ -9,7 +9,6 @@ from hiptune.kernels.planning import cost
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, conv_products
 from hiptune.kernels.planning.geometry import ceil_div, launch, output_args, round_up
 from hiptune.kernels.planning.product import Product
-from hiptune.kernels.planning.sliding import slides
 from hiptune.kernels.source import instance
 from hiptune.kernels.space import Column, Space, Table
 from hiptune.kernels.template import Build, Template
@@ -34,7 +33,8 @@ class Pointwise(Template[Conv]):
     }
 
     def serves(self, problem: Conv, device: DeviceInfo) -> bool:
-        return prod(problem.filter) == 1 and slides(problem)
+        unstrided_gradient = problem.direction == "backward_data" and max(problem.stride) == 1
+        return prod(problem.filter) == 1 and (problem.direction == "forward" or unstrided_gradient)
 
     def space(self, problem: Conv, device: DeviceInfo) -> Space:
         (product,) = conv_products(problem)
