@@ -17,7 +17,7 @@ from hiptune.model.result import Trial
 from hiptune.model.task import Report
 from hiptune.service.jobs import journal
 from tests.service.bare import AMD, TOKENS, answer, bearer, sample, serving, store
-from tests.service.running import GEMM, Served
+from tests.service.running import GEMM, PATIENCE, Served
 
 DEVICE = {"device": AMD.device.key}
 
@@ -112,8 +112,8 @@ def test_a_real_service_logs_json_from_start_to_stop_and_keeps_its_secrets(tmp_p
         assert served.http.get("/jobs", params={"token": TOKENS["tune"]}).status_code == 401
         served.http.headers.update(bearer("tune"))
         served.tune(GEMM)
-        with socket.create_connection(("127.0.0.1", served.http.base_url.port)) as connection:
-            connection.sendall(b"not HTTP\r\n")
+        with socket.create_connection(("127.0.0.1", served.http.base_url.port), PATIENCE) as connection:
+            connection.sendall(b"not HTTP\r\n\r\n")
             connection.recv(1)
         served.stop()
         log = served.stderr.read()
