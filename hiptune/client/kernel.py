@@ -1,6 +1,6 @@
 """A tuned kernel as a function of arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hiptune.client.frameworks import Array, Framework, framework_for, given_back
 from hiptune.client.operands import Slot, clashing_distances
@@ -11,29 +11,66 @@ from hiptune.model.result import Result
 
 
 class Kernel:
-    """Call it with the problem's operands, in order. `result` is the plan that it runs."""
+    """Call it with the problem's operands, in order or by name. `result` is the plan that it runs."""
 
-    def __init__(self, result: Result, launchers: Sequence[Launcher], gpu: int | None) -> None:
+    def __init__(
+        self, result: Result, launchers: Sequence[Launcher], gpu: int | None, bound: Mapping[str, Array] | None = None
+    ) -> None:
         self.result = result
         self._launchers = launchers
         self._gpu = gpu
-        self._names = [operand.name for operand in result.operands[:-1]]
+        self._bound = dict(bound or {})
+        self._names = [operand.name for operand in result.operands[:-1] if operand.name not in self._bound]
         self._callers: dict[type, _Caller] = {}
 
-    def __call__(self, *operands: Array, out: Array | None = None) -> Array:
+    def __call__(self, /, *operands: Array, out: Array | None = None, **named: Array) -> Array:
         """Launch on the current stream and return `out`, which is allocated if not given."""
-        if len(operands) != len(self._names):
-            expected = f"{len(self._names)} ({', '.join(self._names)})"
-            raise invalid("operands", f"expected {expected}, got {len(operands)}")
-        caller = self._callers.get(type(operands[0]))
-        if caller is None:
-            caller = self._callers[type(operands[0])] = _Caller(self.result, *unchecked(self, operands[0]))
+        if named or len(operands) != len(self._names):
+            operands = self._in_order(operands, named)
+        if self._bound:
+            operands = (*operands, *self._bound.values())
+        caller = self._callers.get(type(operands[0])) or self._caller(operands[0])
         return caller.call(operands, out)
+
+    def bind(self, /, *operands: Array, **named: Array) -> "Kernel":
+        """A kernel that holds these operands, which are checked now, and takes only the others."""
+        given = self._by_name(operands, named)
+        kernel = Kernel(self.result, self._launchers, self._gpu, self._bound | given)
+        for name, array in given.items():
+            (kernel._callers.get(type(array)) or kernel._caller(array)).check(name, array)
+        return kernel
 
     def __repr__(self) -> str:
         result = self.result
         name = result.id if result.match == "exact" else result.match  # a fallback's id fills lines
         return f"<Kernel {name}: {result.template}({', '.join(self._names)}) on {result.device.key}>"
+
+    def _caller(self, like: Array) -> "_Caller":
+        caller = self._callers[type(like)] = _Caller(self.result, [*self._names, *self._bound], *unchecked(self, like))
+        return caller
+
+    def _by_name(self, operands: Sequence[Array], named: dict[str, Array]) -> dict[str, Array]:
+        if len(operands) > len(self._names):
+            raise invalid("operands", f"{self._expected}, got {len(operands)}")
+        for name in named:
+            if name not in self._names[len(operands) :]:
+                cause = "is bound" if name in self._bound else "came twice" if name in self._names else "is no input"
+                raise invalid(name, f"{cause}; {self._expected}")
+        return dict(zip(self._names, operands, strict=False), **named)
+
+    def _in_order(self, operands: tuple[Array, ...], named: dict[str, Array]) -> tuple[Array, ...]:
+        if len(operands) + len(named) == len(self._names):
+            try:
+                return (*operands, *map(named.__getitem__, self._names[len(operands) :]))
+            except KeyError:
+                pass
+        given = self._by_name(operands, named)
+        missing = ", ".join(name for name in self._names if name not in given)
+        raise invalid("operands", f"{self._expected}, got {len(given)}, without {missing}")
+
+    @property
+    def _expected(self) -> str:
+        return f"expected {len(self._names)} ({', '.join(self._names)})"
 
 
 def unchecked(kernel: Kernel, like: Array) -> tuple[Framework, Callable[[dict[str, int]], None]]:
@@ -45,9 +82,14 @@ def unchecked(kernel: Kernel, like: Array) -> tuple[Framework, Callable[[dict[st
 class _Caller:
     """A kernel's calls from one framework, with all that does not depend on addresses worked out once."""
 
-    def __init__(self, result: Result, framework: Framework, launch: Callable[[dict[str, int]], None]) -> None:
+    def __init__(
+        self, result: Result, order: Sequence[str], framework: Framework, launch: Callable[[dict[str, int]], None]
+    ) -> None:
+        """`order` names the inputs as `call` gets them."""
         *inputs, out = result.operands
         self._optional_batch = optional_batch = result.problem.op == "gemm" and out.shape[0] == 1
+        self._a, self._b = (order.index("a"), order.index("b")) if optional_batch else (0, 0)
+        inputs.sort(key=lambda operand: order.index(operand.name))
         self._inputs = [Slot(operand, optional_batch, framework) for operand in inputs]
         self._out = Slot(out, optional_batch, framework)
         self._clashes = [(operand, clashing_distances(operand, out)) for operand in inputs]
@@ -64,7 +106,7 @@ class _Caller:
                 return self._call_through_dlpack(operands, out)
             addresses[slot.name] = slot.address(array)
         if out is None:
-            unbatched = self._optional_batch and operands[0].ndim == operands[1].ndim == 2
+            unbatched = self._optional_batch and operands[self._a].ndim == operands[self._b].ndim == 2
             out = (self._allocators.get(unbatched) or self._allocator(unbatched))()
             addresses[OUT] = framework.address(out)
         elif isinstance(out, framework.array_type):
@@ -74,6 +116,9 @@ class _Caller:
             return self._call_through_dlpack(operands, out)
         self._launch(addresses)
         return out
+
+    def check(self, name: str, array: Array) -> None:
+        next(slot for slot in self._inputs if slot.name == name).address(self._adopted(name, array))
 
     def _allocator(self, unbatched: bool) -> Callable[[], Array]:
         form = self._out.forms[unbatched]

@@ -12,8 +12,10 @@ class Slot:
         self.name = operand.name
         self.forms = [operand]
         if optional_batch and len(operand.shape) == 3:
-            unbatched = {"shape": operand.shape[1:], "strides": operand.strides[1:]}
-            self.forms.append(operand.model_copy(update=unbatched))
+            self.forms.append(_with_axes(operand, [1, 2]))
+        if operand.fill.rule == "scales":  # which models hold as vectors, and as numbers with no axis
+            axes = [axis for axis, extent in enumerate(operand.shape) if extent > 1]
+            self.forms += [_with_axes(operand, axes), _with_axes(operand, axes or [0])]
         self._alignment = operand.alignment
         self._framework = framework
         self._accepted: Layout | None = None
@@ -41,11 +43,16 @@ class Slot:
             raise invalid(self.name, f"expected dtype {self.forms[0].dtype.array_type}, got {dtype}")
         form = next((form for form in self.forms if form.shape == shape), None)
         if form is None:
-            shapes = " or ".join(str(form.shape) for form in self.forms)
+            shapes = " or ".join(dict.fromkeys(str(form.shape) for form in self.forms))
             raise invalid(self.name, f"expected shape {shapes}, got {shape}")
         axes = zip(shape, strides, form.strides, strict=True)
         if any(extent > 1 and stride != expected for extent, stride, expected in axes):
             raise invalid(self.name, f"expected strides {form.strides}, got {strides}")
+
+
+def _with_axes(operand: Operand, axes: list[int]) -> Operand:
+    shape, strides = (tuple(numbers[axis] for axis in axes) for numbers in (operand.shape, operand.strides))
+    return operand.model_copy(update={"shape": shape, "strides": strides})
 
 
 def clashing_distances(operand: Operand, out: Operand) -> range:

@@ -8,18 +8,9 @@ from typing import Any
 from cuda.bindings import driver
 
 from hiptune.devices.base import DeviceError
-from hiptune.model.dtype import DType
-from hiptune.model.plan import TensorMapArg
+from hiptune.model.plan import TENSOR_MAP_TYPES, TensorMapArg
 
 _SIZE, _ALIGNMENT = 128, 64
-_TYPES = {
-    DType.FP16: "FLOAT16",
-    DType.BF16: "BFLOAT16",
-    DType.FP32: "FLOAT32",
-    DType.TF32: "TFLOAT32",
-    DType.INT32: "INT32",
-    **dict.fromkeys((DType.FP8_E4M3, DType.FP8_E5M2, DType.INT8), "UINT8"),
-}
 
 
 class Encoded:
@@ -41,10 +32,10 @@ def _array(kind: Any, values: Sequence[int]) -> Any:
 
 def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
     """Takes the tensor's address on the device. A context must be current."""
-    if arg.dtype not in _TYPES:
+    if arg.dtype not in TENSOR_MAP_TYPES:
         raise DeviceError(f"cannot make a tensor map of {arg.name}: its elements are {arg.dtype}")
     rank, walk, u32, u64 = len(arg.extents), arg.im2col, ctypes.c_uint32, ctypes.c_uint64
-    dtype = int(getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[arg.dtype]}"))
+    dtype = int(getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[arg.dtype]}"))
     if walk:
         function = _driver().cuTensorMapEncodeIm2col
         corners = (_array(ctypes.c_int, walk.lower), _array(ctypes.c_int, walk.upper))

@@ -9,7 +9,7 @@ from math import prod
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.model.plan import WORKSPACE
+from hiptune.model.plan import TENSOR_MAP_TYPES, WORKSPACE
 from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact
 
@@ -64,6 +64,7 @@ def header(artifact: Artifact, name: str | None) -> str:
         pointers=pointers,
         amd_target=amd_target and amd_target[1].decode(),
         has_maps=any(arg.kind == "tensor_map" for arg in args),
+        map_types=TENSOR_MAP_TYPES,
         words=[f"{word:#x}" for (word,) in struct.iter_unpack("<Q", padded)],
         workspace_alignment=_WORKSPACE_ALIGNMENT,
     )

@@ -145,4 +145,6 @@ def _scales(scaled: Operand, rows: int, columns: int, transposed: bool) -> Opera
     """A packed matrix of scales for each matrix of the operand. A batch that shares the one shares the other."""
     strides = (rows * columns if scaled.strides[0] else 0, *((1, rows) if transposed else (columns, 1)))
     shape, fill = (scaled.shape[0], rows, columns), Fill(rule="scales")
-    return Operand(name=f"{scaled.name}_scale", dtype=DType.FP32, shape=shape, strides=strides, fill=fill)
+    scales = Operand(name=f"{scaled.name}_scale", dtype=DType.FP32, shape=shape, strides=strides, fill=fill)
+    # A model often keeps a tensor's scale as one element of a vector.
+    return scales.model_copy(update={"alignment": scales.dtype.size}) if scales.span == 1 else scales

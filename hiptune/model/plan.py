@@ -25,6 +25,10 @@ ScalarType = Literal[
 # The op's sum reads an `input`. The epilogue adds a `bias` along the channels, and an `addend`, which `out` may be.
 Role = Literal["input", "bias", "addend"]
 _EPILOGUE_ROLES: dict[str, Role] = {"bias": "bias", "addend": "addend"}
+# The driver's names. It only copies the elements, so all 8-bit ones are bytes to it.
+TENSOR_MAP_TYPES = {dtype: "UINT8" for dtype in DType if dtype.size == 1} | {
+    DType.FP16: "FLOAT16", DType.BF16: "BFLOAT16", DType.FP32: "FLOAT32", DType.TF32: "TFLOAT32", DType.INT32: "INT32",
+}  # fmt: skip
 
 
 def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -37,7 +37,7 @@ def stored_candidate(result: Result, source: str) -> Candidate:
     if result.template not in templates():
         detail = f"The template {result.template!r} is not installed here. Install its package, or a newer hiptune."
         raise HiptuneError(detail, "unsupported")
-    plan = Plan(operands=result.operands, launches=result.launches, workspace_bytes=result.workspace_bytes)
+    plan = Plan(**{name: getattr(result, name) for name in Plan.model_fields})
     return Candidate(templates()[result.template], result.config, Program(source=source, plan=plan))
 
 

@@ -98,6 +98,45 @@ def test_bf16(kernel, library):
     assert (product == narrow(a @ b)).all()
 
 
+@pytest.mark.parametrize("library", ["torch", "ml_dtypes"])
+def test_fp8_with_scales_as_models_hold_them(kernel, library):
+    module = pytest.importorskip(library)
+    held = getattr(module, "from_numpy", np.asarray)
+    a, b, pair, columns = numbers(24, 12), numbers(12, 20), np.float32([1, 2]), abs(numbers(20)) + 1
+    fp8 = [
+        held(it).to(module.float8_e4m3fn) if library == "torch" else it.astype(module.float8_e4m3fn) for it in (a, b)
+    ]
+    scaled = kernel(GEMM | {"dtype": "fp8", "a_scale": "tensor", "b_scale": "column", "out_dtype": "fp32"})
+    for a_shape, b_shape in [((), (20,)), ((1,), (1, 20)), ((1, 1), (1, 1, 20))]:
+        product = scaled(*fp8, held(pair[1:].reshape(a_shape)), held(columns.reshape(b_shape)))
+        np.testing.assert_array_equal(np.asarray(product), 2 * a @ b * columns, strict=True)
+    with pytest.raises(HiptuneError, match=r"b_scale: expected shape \(1, 1, 20\) or \(1, 20\) or \(20,\), got"):
+        scaled(*fp8, held(pair[1:]), held(columns[:, None]))
+
+
+def test_operands_go_by_name_or_position_and_may_be_bound(kernel):
+    a, b, bias, c = numbers(2, 5, 12), numbers(2, 8, 12).swapaxes(1, 2), numbers(8), numbers(2, 5, 12)[..., :8]
+    update = kernel(UPDATE)
+    layer = update.bind(bias=bias, b=b)
+    assert "(a, addend)" in repr(layer)
+    b += 1  # it holds the array, not a copy
+    named = update(a, addend=c, bias=bias, b=b)
+    for product in named, layer(a, c), layer(addend=c, a=a), layer.bind(a)(c), layer.bind(Foreign(a), c)():
+        np.testing.assert_array_equal(product, a @ b + bias + c)
+    for call, message in [
+        (lambda: update.bind(b=a), "b: expected shape"),
+        (lambda: update.bind(weight=b), r"weight: is no input; expected 4 \(a, b, bias, addend\)"),
+        (lambda: layer(a, b=b), "b: is bound"),
+        (lambda: layer(a, a=a), "a: came twice"),
+        (lambda: layer(addend=c), "got 1, without a"),
+        (lambda: layer.bind(a, b, c), "expected 2 .*, got 3"),
+    ]:
+        with pytest.raises(HiptuneError, match=message):
+            call()
+    x, w = numbers(24, 12), numbers(12, 20)
+    np.testing.assert_array_equal(kernel(GEMM).bind(b=w)(x), x @ w, strict=True)
+
+
 def test_a_plan_with_a_workspace(server):
     problem = {"op": "conv", "shape": "1x3x5,4x3x2"}
     with Client(server.url) as client:

@@ -31,7 +31,9 @@ WAYS = ["direct", "thread", "graph"]
 FMA = {
     "plain": ({"op": "gemm", "shape": "40x24x20", "bias": True, "beta": 1, "ldc": 32}, "tiled_gemm", None),
     "split": ({"op": "gemm", "shape": "16x16x1024"}, "tiled_gemm", "split_k"),
+    "bytes": ({"op": "gemm", "shape": "40x24x20", "dtype": "int8"}, "tiled_gemm", None),
 }
+BYTES = {"op": "gemm", "shape": "256x128x256", "trans_b": True}
 HOPPER = {
     "tiled": ({"op": "gemm", "shape": "512x256x512", "dtype": "fp16"}, "hopper_wgmma", "cluster_m"),
     "windows": (
@@ -39,6 +41,12 @@ HOPPER = {
         "hopper_wgmma",
         None,
     ),
+    "gated": (
+        BYTES | {"dtype": "fp8_e4m3", "a_scale": "row", "b_scale": "column", "gated": True},
+        "hopper_wgmma",
+        None,
+    ),
+    "integers": (BYTES | {"dtype": "int8"}, "hopper_wgmma", None),
 }
 
 
@@ -88,7 +96,9 @@ def assert_right(folder, result, inputs, ways):
     expected = poisoned(out)
     strided(expected, out)[...] = oracle.compute(result.problem, inputs)
     for way in ways:
-        np.testing.assert_array_equal(np.fromfile(folder / way, expected.dtype), expected, way)
+        np.testing.assert_array_equal(
+            np.fromfile(folder / way, expected.dtype).astype(float), expected.astype(float), way
+        )
 
 
 @pytest.fixture
@@ -138,7 +148,7 @@ def test_hip_headers_give_the_right_answers_on_the_double(tmp_path, hip_compiler
     artifacts = {
         name: changed(planned(case, cpu, for_the_double), device=AMD.device.identity) for name, case in FMA.items()
     }
-    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2]
+    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1]
     fibers = tmp_path / "fibers.so"
     fibers.write_bytes(HostCompiler().runtime())
     build_host(tmp_path, artifacts, "hip", hip_compiler, ["-Wl,--no-as-needed", fibers, doubles.built("hip")], device=1)
@@ -158,10 +168,11 @@ def as_the_double_prints(launch, result):
         address = (names.index(arg.name) + 1 << 32) + arg.offset
         if arg.kind == "buffer":
             return address
-        float16, swizzle, promotion = 6, {32: 1, 64: 2, 128: 3}[arg.swizzle_bytes], 3
+        kind = {"fp8_e4m3": 0, "int8": 0, "int32": 3, "fp16": 6, "bf16": 9}[arg.dtype]
+        swizzle, promotion = {32: 1, 64: 2, 128: 3}[arg.swizzle_bytes], 3
         walk = arg.im2col
         steps = [[1, *walk.stride, 1], walk.lower, walk.upper] if walk else [[1] * len(arg.extents)]
-        return [address, *map(list, [[float16, 0, swizzle, promotion, 0], arg.extents, arg.strides, arg.box, *steps])]
+        return [address, *map(list, [[kind, 0, swizzle, promotion, 0], arg.extents, arg.strides, arg.box, *steps])]
 
     return launch.model_dump(mode="json") | {"args": [value(arg) for arg in launch.args]}
 
@@ -171,7 +182,9 @@ def cuda_artifacts():
     artifacts = {name: planned(case, NVIDIA.device, lambda _: b"\x7fELF!") for name, case in (FMA | HOPPER).items()}
     launches = [launch for artifact in artifacts.values() for launch in artifact.result.launches]
     assert any(it.shared_bytes > 48 * 1024 and it.cluster != (1, 1, 1) and it.early_start for it in launches)
-    assert {bool(arg.im2col) for it in launches for arg in it.args if arg.kind == "tensor_map"} == {False, True}
+    maps = [arg for it in launches for arg in it.args if arg.kind == "tensor_map"]
+    assert {bool(arg.im2col) for arg in maps} == {False, True}
+    assert any(arg.dtype == "fp8_e4m3" and sum(side > 1 for side in arg.box) > 2 for arg in maps)
     # What no template of ours asks for, and text that must not become code.
     hostile = 'x\n#error */ "µ" \\'
     args = (ScalarArg(value=-(2**63)), ScalarArg(value=7), BufferArg(name=hostile, offset=2**31))
