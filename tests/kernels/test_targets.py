@@ -39,6 +39,8 @@ CASES = {
         {"op": "conv", "shape": "16x128x28x28,128x1x5x5", "pad": 2, "layout": "nhwc", "dtype": "fp16"},
     ),
     "winograd": ("winograd", LAYER | {"bias": True, "activation": "silu"}),
+    "winograd-weights": ("winograd", LAYER | {"shape": "8x32x28x28,32x32x7x7", "direction": "backward_weight"}),
+    "depthwise-weights": ("patch_wgrad", LAYER | {"shape": "16x96x28x28,96x1x3x3", "direction": "backward_weight"}),
     "im2col": ("im2col", {"op": "im2col", "shape": "8x64x28x28,3x3", "groups": 2}),
     "transform": ("tensor_transform", {"op": "transform", "shape": "500x12"}),
     "transform-fp32": ("tensor_transform", {"op": "transform", "shape": "500x14", "dtype": "fp32"}),
@@ -56,6 +58,10 @@ MATRIX_CASES = {
     "skinny": ("skinny_gemm", {"op": "gemm", "shape": "20x5120x5120", "dtype": "bf16", "trans_b": True}),
     "first-layer": ("patch_conv", CASES["first-layer"][1] | HALF),
     "narrow-groups": ("patch_conv", {"op": "conv", "shape": "16x128x40x40,128x4x3x3", "pad": 1} | HALF),
+    "narrow-weights": (
+        "patch_wgrad",
+        LAYER | HALF | {"shape": "16x128x40x40,128x8x3x3", "direction": "backward_weight"},
+    ),
 }
 HOPPER_CASES = {
     **{name: ("hopper_wgmma", fields) for name, (template, fields) in MATRIX_CASES.items() if template == "warp_mma"},
