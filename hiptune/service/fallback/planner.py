@@ -43,7 +43,7 @@ class Planner:
         candidate = _checked(plan_id.problem, device, plan_id.template, plan_id.config)
         if candidate is None or digest_of(candidate.program) != plan_id.digest:
             raise outdated()
-        return _described(plan_id, device, candidate)
+        return _named(plan_id.match, plan_id.problem, device, candidate)
 
 
 def _check_fits(problem: Problem, device: DeviceInfo) -> None:
@@ -81,16 +81,12 @@ def _named(match: Literal["nearest", "default"], problem: Problem, device: Devic
         config=candidate.config,
         digest=digest_of(candidate.program),
     )
-    return _described(plan_id, device, candidate)
-
-
-def _described(plan_id: PlanId, device: DeviceInfo, candidate: Candidate) -> Result:
     return Result(
         **dict(candidate.program.plan),
         id=plan_id.encode(),
-        problem=plan_id.problem,
+        problem=problem,
         device=device.identity,
-        match=plan_id.match,
+        match=match,
         verified=False,
         created_at=datetime.now(UTC),
         compiler=device.compiler,
