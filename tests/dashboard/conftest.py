@@ -13,7 +13,7 @@ from tests.service.running import PATIENCE, no_settings_from_outside, server  # 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-@pytest.fixture(scope="module")  # no longer, since Playwright occupies the thread's event loop
+@pytest.fixture(scope="package")  # no longer, since Playwright occupies the thread's event loop
 def tab():
     """One for all tests, because a new one costs more than most tests do."""
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

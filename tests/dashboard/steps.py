@@ -14,6 +14,11 @@ def go(page, name):
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
+def without_charts(page):
+    """Loading Plotly costs more than the rest of a test. This needs ERR_FAILED among the visit's `refusals`."""
+    page.route("**/plotly.min.js", lambda route: route.abort())
+
+
 def problem_form(page):
     return page.locator("form", has=page.get_by_label("Operation"))
 

@@ -15,7 +15,7 @@ import hiptune
 from hiptune.model.ops import parse_problem
 from hiptune.model.result import Search, Timing
 from hiptune.model.task import Report
-from tests.dashboard.steps import TIMING, finish, go, problem_form, queue, tile, trial
+from tests.dashboard.steps import TIMING, finish, go, problem_form, queue, tile, trial, without_charts
 from tests.service.bare import AMD, NVIDIA, TOKENS, answer, sample, store
 from tests.service.running import GEMM, eventually
 
@@ -243,7 +243,8 @@ def test_a_stored_result_says_so_and_is_searched_again_replaced_and_deleted(bare
     untimed = TIMING.model_copy(update={"default_us": None})
     search = Search(trials=3, failed=0, seconds=1, complete=True)
     first = finish(bare, bare.dispatcher.claim(AMD), AMD, (1, 2, 3), timing=untimed, search=search, created_at=old)
-    page = visit(bare.http)
+    page = visit(bare.http, refusals=["ERR_FAILED"])
+    without_charts(page)
     page.get_by_label("Operation").select_option("transform")
     page.get_by_role("button", name="Tune").click()
     expect(tile(page, "Gain")).to_have_text("Not measuredThe default config was not tried before the search ended")
