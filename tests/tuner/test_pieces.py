@@ -40,12 +40,10 @@ def test_configs_share_their_transforms_and_the_answer_is_the_whole_source_compi
     assert report.answer.binary == dict(compiles)[report.answer.source].result()
 
 
-@pytest.mark.parametrize(
-    ("fault", "outcome"), [("y[1] = 1 + ", "wrong_result"), ("y[1] = unknown + ", "compile_error")]
-)
+@pytest.mark.parametrize(("fault", "outcome"), [("1", "wrong_result"), ("unknown", "compile_error")])
 def test_sound_pieces_do_not_vouch_for_a_faulty_whole(tuner, device, monkeypatch, fault, outcome):
     default = registry.default_candidate(CONV, device, ["winograd"])
-    rewrite(monkeypatch, lambda text: text.replace("y[1] = ", fault) if text == default.program.source else text)
+    rewrite(monkeypatch, lambda text: text.replace("-0.0", fault) if text == default.program.source else text)
     report = tuner.tune(TASK.model_copy(update={"options": Options(budget=Budget(trials=1), templates=["winograd"])}))
     assert [trial.outcome for trial in report.trials] == [outcome, "ok"]
     assert report.answer.result.config == report.trials[1].config != default.config
