@@ -67,9 +67,11 @@ def convolution() -> Example:
     padded = (4320, 4320)  # a size with only small factors
     spectrum = np.fft.rfft2(image.astype(float), padded) * np.fft.rfft2(weights.astype(float), padded).conj()
     right = np.fft.irfft2(spectrum, padded)[:4096, :4096].astype(np.float32)
-    space = {"block_size_x": [32, 64], "block_size_y": [4, 8], "tile_size_x": [1, 2], "tile_size_y": [1, 2, 4]}
+    space = {"block_size_x": [16, 32, 64], "block_size_y": [4, 8], "tile_size_x": [1, 2], "tile_size_y": [1, 2, 4]}
     arguments, tiles = [np.zeros_like(right), image, weights], ("tile_size_x", "tile_size_y")
-    rules, constants = ["tile_size_x * tile_size_y <= 4"], {"d_filter": weights}
+    # A larger block may lack registers. Kernel Tuner takes that launch's failure for a wrong result, and stops.
+    rules = ["tile_size_x * tile_size_y <= 4", "block_size_x * block_size_y <= 256"]
+    constants = {"d_filter": weights}
     file, kernel = "convolution.cu", "convolution_kernel"
     return Example(file, kernel, arguments, {0: right}, 5e-4, (4096, 4096), space, rules, tiles, constants)
 
