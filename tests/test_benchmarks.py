@@ -16,7 +16,8 @@ from hiptune.model.ops import parse_problem
 from tests import oracle, problems
 
 torch = pytest.importorskip("torch")
-from benchmarks.kernels import accuracy, sweep, vendor  # noqa: E402
+from benchmarks.kernels import accuracy, sweep  # noqa: E402
+from hiptune.torch import vendor  # noqa: E402
 
 PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "none", "mode": "cross_correlation"}
 

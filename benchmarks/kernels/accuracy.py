@@ -5,10 +5,10 @@ from math import ceil
 
 import torch
 
-from benchmarks.kernels import vendor
 from hiptune.model.conv import Conv
 from hiptune.model.gemm import Gemm
 from hiptune.model.problem import Problem
+from hiptune.torch import vendor
 
 # On the largest error over the largest value. TF32 arithmetic gives about 3e-4, and so fails as fp32.
 LIMITS = {"fp64": 1e-13, "fp32": 3e-5, "tf32": 2e-3, "fp16": 1e-3, "bf16": 8e-3}

@@ -9,9 +9,10 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks.kernels import accuracy, vendor
+from benchmarks.kernels import accuracy
 from benchmarks.kernels.rows import hard_shapes
 from benchmarks.service.process import running_service
+from hiptune.torch import vendor
 
 
 def main(

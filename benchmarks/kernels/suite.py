@@ -13,14 +13,15 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks.kernels import accuracy, vendor
+from benchmarks.kernels import accuracy
 from benchmarks.kernels.rows import EXTRA, Row, suite
 from benchmarks.kernels.targets import Measurement, Target, judged, mean, verdict, worst
-from benchmarks.kernels.timer import interleaved_us
 from benchmarks.service.process import running_service
 from hiptune import Client
 from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
+from hiptune.torch import vendor
+from hiptune.torch.timing import interleaved_us
 from hiptune.tuner.rig import operand_sets
 
 _BAD_CHOICE = 1.25  # times its recorded time: cuDNN's own search does not always find its best kernel

@@ -11,13 +11,12 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks.kernels import vendor
 from benchmarks.kernels.targets import verdict
 from benchmarks.service.process import running_service
 from hiptune import Client
 from hiptune.devices.backends import discover
 from hiptune.model.ops import parse_problem
-from hiptune.torch import FallbackWarning, ops, routing
+from hiptune.torch import FallbackWarning, ops, routing, vendor
 from hiptune.torch.lowering import lower
 from hiptune.torch.operation import Call, Operation
 from hiptune.torch.timing import in_turns

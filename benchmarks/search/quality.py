@@ -12,14 +12,15 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.kernels import accuracy, targets, vendor
+from benchmarks.kernels import accuracy, targets
 from benchmarks.kernels.rows import suite
-from benchmarks.kernels.timer import interleaved_us
 from benchmarks.service.process import running_service
 from hiptune.client.kernel import Kernel
 from hiptune.devices.backends import discover
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Problem
+from hiptune.torch import vendor
+from hiptune.torch.timing import interleaved_us
 from hiptune.tuner.rig import operand_sets
 
 app = typer.Typer(add_completion=False)

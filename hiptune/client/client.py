@@ -38,10 +38,12 @@ class Client:
         seed: int | None = None,
         sampler: SamplerName | None = None,
         force: bool = False,
+        compare: bool = False,
     ) -> Result:
         """The stored result or, with none or with `force`, that of a search, however long it takes.
 
-        `budget` has `trials`, `seconds` or both. An interrupt leaves the job running on the service.
+        `budget` has `trials`, `seconds` or both. With `compare`, the worker also times the vendor's library, and
+        `timing.vendor_us` has its time. An interrupt leaves the job running on the service.
         """
         settings = {
             "budget": budget,
@@ -50,6 +52,7 @@ class Client:
             "seed": seed,
             "sampler": sampler,
             "force": force,
+            "compare": compare,
         }
         fields = problem if isinstance(problem, Mapping) else parse_problem(problem).model_dump()
         given = {name: value for name, value in settings.items() if value is not None and value is not False}

@@ -88,10 +88,15 @@ def shared_or_room(connection: Connection, key: str, device_key: str, asked_at: 
 
 
 def submit(
-    connection: Connection, request: TuneRequest, device_key: str, asked_at: float, limit: int | None = None
+    connection: Connection,
+    request: TuneRequest,
+    device_key: str,
+    asked_at: float,
+    limit: int | None = None,
+    stored: Result | None = None,
 ) -> Job:
-    """Queue a job, unless there is one to share."""
-    key = request.job_key(device_key)
+    """Queue a job, unless there is one to share. One that starts with a `stored` result only compares it."""
+    key = request.job_key(device_key, stored)
     if job := shared_or_room(connection, key, device_key, asked_at, limit):
         return job
     job_id = secrets.token_hex(8)
@@ -102,7 +107,8 @@ def submit(
             device_key=device_key,
             problem=request.problem.model_dump_json(),
             options=request.settings.options.model_dump_json(),
-            format=problem_format(request.problem),
+            format=2 if request.settings.compare else problem_format(request.problem),
+            result_id=stored and stored.id,
             state="queued",
             cancelling=False,
             attempts=0,
@@ -134,7 +140,7 @@ def claim(connection: Connection, worker: WorkerInfo, only: str | None = None) -
     except HiptuneError as error:  # its op's package was removed; it must not hold up the jobs behind it
         _finish(connection, jobs.c.id == row.id, "failed", error=error.detail)
         return None
-    best = results.get_best(connection, problem.key, row.device_key)
+    best = results.get(connection, row.result_id) or results.get_best(connection, problem.key, row.device_key)
     lease = Lease(job_id=row.id, token=secrets.token_hex(8))
     connection.execute(
         update(jobs)
@@ -150,7 +156,7 @@ def claim(connection: Connection, worker: WorkerInfo, only: str | None = None) -
         )
     )
     note(connection, Change("claimed", row.id, row.device_key, worker.id, _age(row)))
-    return _claim_of(connection, lease, problem, row.options, best)
+    return _claim_of(connection, lease, problem, row, best)
 
 
 def held_by(connection: Connection, worker_id: str) -> Claim | None:
@@ -159,7 +165,7 @@ def held_by(connection: Connection, worker_id: str) -> Claim | None:
     if row is None:
         return None
     lease, best = Lease(job_id=row.id, token=row.lease_token), results.get(connection, row.incumbent_id)
-    return _claim_of(connection, lease, parse_problem(json.loads(row.problem)), row.options, best)
+    return _claim_of(connection, lease, parse_problem(json.loads(row.problem)), row, best)
 
 
 def heartbeat(connection: Connection, lease: Lease, progress: Progress, tried: Sequence[Trial] = ()) -> bool:
@@ -183,25 +189,29 @@ def report(connection: Connection, lease: Lease, report: Report) -> str | None:
     if result and (result.problem.key, result.device.key) != (_problem_key(row), row.device_key):
         raise invalid("report", "its result is for another problem or device than its job")
     _save_trials(connection, lease, row, report.trials)
-    if report.answer:
+    if result and report.compare_only:
+        result = results.save_comparison(connection, result)
+    elif report.answer:
         results.save(connection, report.answer)
         trials.attach(connection, lease.job_id, report.answer.result)
         if report.promote:
             results.promote(connection, report.answer.result, row.incumbent_id)
     result_id = result.id if result else None
-    if row.cancelling and not (result and result.complete):
+    if row.cancelling and (report.error or not (result and result.complete)):
         _finish(connection, _held(lease), "cancelled", result_id=result_id)
     elif isinstance(report, Lost):
         _requeue(connection, _held(lease), f"Its search died in each of {MAX_ATTEMPTS} attempts. {report.error}")
+    elif result and report.error:
+        _finish(connection, _held(lease), "failed", result_id=result_id, error=report.error)
     elif result:
         progress = Progress(
             fraction=1.0,
             best_us=result.timing.median_us if result.timing else None,
-            **(result.search.model_dump(exclude={"complete"}) if result.search else {}),
+            **(result.search.model_dump(exclude={"complete"}) if result.search and not report.compare_only else {}),
         )
-        _finish(connection, _held(lease), "done", result_id=result_id, progress=progress.model_dump_json())
+        _finish(connection, _held(lease), "done", result_id=result_id, error=None, progress=progress.model_dump_json())
     else:
-        _finish(connection, _held(lease), "failed", error=report.error or "The search found no result.")
+        _finish(connection, _held(lease), "failed", error=report.error or row.error or "The search found no result.")
     return str(row.device_key)
 
 
@@ -241,9 +251,10 @@ def _by_device(connection: Connection, state: JobState) -> Counter[str]:
     return Counter(dict(connection.execute(query).all()))
 
 
-def _claim_of(connection: Connection, lease: Lease, problem: Problem, options: str, best: Result | None) -> Claim:
+def _claim_of(connection: Connection, lease: Lease, problem: Problem, job: AnyRow, best: Result | None) -> Claim:
     incumbent = results.artifact(connection, best) if best else None
-    task = Task(problem=problem, options=Options.model_validate_json(options), incumbent=incumbent)
+    options, compare_only = Options.model_validate_json(job.options), bool(job.result_id)
+    task = Task(problem=problem, options=options, incumbent=incumbent, compare_only=compare_only)
     return Claim(lease=lease, task=task)
 
 

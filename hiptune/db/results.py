@@ -77,6 +77,8 @@ def save(connection: Connection, answer: Artifact) -> None:
     fields: dict[str, object] = {"stale": False, "search": search, "binary_sha256": binary_sha256}
     if known := get(connection, found.id):
         fields["created_at"] = known.created_at
+        if found.timing and not (found.timing.vendor_us or found.timing.vendor_note):
+            found = found.with_comparison(known.timing)
         if known.complete and not found.complete:  # a cancelled search takes nothing from a complete one
             fields["search"] = known.search
         if damaged_part(connection, known):
@@ -87,6 +89,14 @@ def save(connection: Connection, answer: Artifact) -> None:
     else:
         connection.execute(insert(results).values(columns(found.model_copy(update=fields))))
         put_code(connection, found.id, answer.source, answer.binary)
+
+
+def save_comparison(connection: Connection, compared: Result) -> Result | None:
+    """Changes nothing else of the result. Gives None if it has been deleted meanwhile."""
+    if known := get(connection, compared.id):
+        document = known.with_comparison(compared.timing).model_dump_json(exclude={"best_id"})
+        connection.execute(update(results).filter_by(id=known.id).values(document=document))
+    return known
 
 
 def put_code(connection: Connection, result_id: str, source: str, binary: bytes) -> None:

@@ -48,7 +48,9 @@ class TuneSettings(Options):
     @property
     def options(self) -> Options:
         templates = self.templates and tuple(sorted(set(self.templates)))
-        return Options(budget=self.budget, templates=templates, seed=self.seed, sampler=self.sampler)
+        return Options.model_validate(
+            {name: getattr(self, name) for name in Options.model_fields} | {"templates": templates}
+        )
 
 
 class TuneRequest(Record):
@@ -70,10 +72,10 @@ class TuneRequest(Record):
         settings = self.settings.model_dump(mode="json", exclude_defaults=True)
         return self.problem.model_dump(mode="json") | settings
 
-    def job_key(self, device_key: str) -> str:
-        """Equal for the requests that share a job."""
+    def job_key(self, device_key: str, stored: Result | None = None) -> str:
+        """Equal for the requests that share a job. One that only compares a `stored` result is shared by its id."""
         options = self.settings.options.model_dump(mode="json", exclude_defaults=True)
-        identity = json.dumps([self.problem.key, device_key, options], sort_keys=True)
+        identity = json.dumps([self.problem.key, device_key, stored.id if stored else options], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 

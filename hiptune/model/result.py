@@ -2,14 +2,14 @@
 
 import hashlib
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import FiniteFloat, GetPydanticSchema
 
 from hiptune.model.device import DeviceId
 from hiptune.model.ops import AnyProblem
 from hiptune.model.plan import Config, Plan
-from hiptune.model.record import Record
+from hiptune.model.record import Record, later_field
 
 Outcome = Literal["ok", "rejected", "compile_error", "wrong_result", "timeout", "crashed"]
 # A template's parameters are whole numbers, but a macro of a user's own source may be `float4` or 0.5.
@@ -28,7 +28,16 @@ class Trial(Record):
     compiler: str
 
 
-class Timing(Record):
+class Comparison(Record):
+    """A kernel and the vendor's library, timed in turns. Where the vendor has no such call, the note says so."""
+
+    vendor_us: float | None = later_field(None)
+    compared_us: float | None = later_field(None)  # the kernel's own time in that run
+    vendor: str | None = later_field(None)  # the library's name and version
+    vendor_note: str | None = later_field(None)
+
+
+class Timing(Comparison):
     median_us: float
     min_us: float
     max_us: float
@@ -77,6 +86,12 @@ class Result(Plan):
     def complete(self) -> bool:
         """Whether a search that ran to its end stands behind this result."""
         return self.search is not None and self.search.complete
+
+    def with_comparison(self, comparison: Comparison | None) -> Self:
+        if not (self.timing and comparison):
+            return self
+        fields = {name: getattr(comparison, name) for name in Comparison.model_fields}
+        return self.model_copy(update={"timing": self.timing.model_copy(update=fields)})
 
     def damaged_part(self, source: str | None = None, binary: bytes | None = None) -> str | None:
         """Which of those given does not match its hash. A service of the first release gives none for the binary."""

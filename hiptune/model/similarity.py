@@ -70,7 +70,13 @@ def _exceptions(problem: Problem) -> tuple[set[str], set[str]]:
     """The whole numbers that are not extents but set the access pattern, and the fields that matter little."""
     patterns, minor = set(), set()
     if isinstance(problem, Epilogue):
-        minor |= {"bias", "activation"}
+        minor |= {"bias", "activation", "constant_weights"}
+    if isinstance(problem, Gemm):
+        minor |= {"out_dtype", "fast_accumulation"}
+        # These scales wait for the epilogue. The others change the main loop, as narrower weights do.
+        minor |= {name for name in ("a_scale", "b_scale") if getattr(problem, name) in ("tensor", "row", "column")}
+        if problem.dtype.is_fp8:
+            minor.add("b_dtype")
     if isinstance(problem, Windowed):
         patterns |= {"filter", "stride", "dilation"}
         minor |= {"pad", "pad_end"}

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from hiptune.model.ops import AnyProblem
 from hiptune.model.problem import AnyCase, Number
-from hiptune.model.record import Input, Record
+from hiptune.model.record import Input, Record, later_field
 from hiptune.model.result import Result, Trial
 
 DEFAULT_SECONDS = 8.0
@@ -34,6 +34,7 @@ class Options(Input):
     templates: Annotated[tuple[Annotated[str, AnyCase], ...], Field(min_length=1, max_length=64)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = 0
     sampler: Annotated[SamplerName, AnyCase] = "model"
+    compare: bool = later_field(False)  # also time the vendor's library
 
 
 class Artifact(Record):
@@ -61,6 +62,7 @@ class Task(Record):
     incumbent: Artifact | None = None  # the stored best, with `result.stale` up to date
     neighbours: tuple[Neighbour, ...] = ()  # the nearest first
     earlier: tuple[Trial, ...] = ()  # of this problem on this device, the oldest first
+    compare_only: bool = later_field(False)  # the incumbent is the answer, and lacks only its comparison
 
 
 class Progress(Record):
@@ -76,10 +78,12 @@ class Report(Record):
 
     `answer` comes from the templates that were asked for. It may be the incumbent, under the same id with
     fresh timings. It is None if no candidate was right, which `error` explains, or if the search was
-    cancelled before the first one. `promote` says that the answer is to be the stored best.
+    cancelled before the first one. `promote` says that the answer is to be the stored best. An `error`
+    beside an answer is that of its comparison.
     """
 
     answer: Artifact | None
     promote: bool = False
     trials: tuple[Trial, ...] = ()
     error: str | None = None
+    compare_only: bool = later_field(False)

@@ -165,14 +165,15 @@ class Service:
         # A misspelt template must reach admission, even where the others have a stored result.
         names_known = set(options.templates or ()) <= registry.templates().keys()
         with self.database.read() as connection:
-            if names_known and (stored := self._stored(connection, request, device.key)):
+            stored = self._stored(connection, request, device.key) if names_known else None
+            if stored and not _to_compare(request, stored):
                 return stored
             served = fleet.live_workers(connection)[device.key]
         if not served and not self.leases.has_worker(device.key):
             admit(request.problem, options, device, quickly)  # a fault in the request comes first: no worker mends it
             cause = f"device: no worker for {device.key} is alive. Its stored results are still served."
             raise HiptuneError(cause, "no_worker", "device")
-        answer = self._queue(request, device, asked_at, self.max_queued, quickly)
+        answer = self._queue(request, device, asked_at, self.max_queued, quickly, stored)
         return self.job(answer.id) if isinstance(answer, Job) and answer.result else answer
 
     def job(self, job_id: str) -> Job:
@@ -193,17 +194,25 @@ class Service:
         return self.job(job_id)
 
     def _queue(
-        self, request: TuneRequest, device: DeviceInfo, asked_at: float, limit: int | None, quickly: bool = False
+        self,
+        request: TuneRequest,
+        device: DeviceInfo,
+        asked_at: float,
+        limit: int | None,
+        quickly: bool = False,
+        stored: Result | None = None,
     ) -> Result | Job:
-        with self.database.read() as connection:  # before admission, which takes most of a second
-            if job := jobs.shared_or_room(connection, request.job_key(device.key), device.key, asked_at, limit):
-                return job
-        admit(request.problem, request.settings.options, device, quickly)
+        if not stored:
+            with self.database.read() as connection:  # before admission, which takes most of a second
+                if job := jobs.shared_or_room(connection, request.job_key(device.key), device.key, asked_at, limit):
+                    return job
+            admit(request.problem, request.settings.options, device, quickly)
         with journal.write(self.database) as connection:
             # A job is stamped as done before its commit, so it may have seemed too old to share.
-            if stored := self._stored(connection, request, device.key):
+            stored = self._stored(connection, request, device.key)
+            if stored and not _to_compare(request, stored):
                 return stored
-            job = jobs.submit(connection, request, device.key, asked_at, limit)
+            job = jobs.submit(connection, request, device.key, asked_at, limit, stored)
         self.doorbell.ring()
         return job
 
@@ -230,6 +239,10 @@ class Service:
     def _marked_jobs(self, connection: Connection, found: Sequence[Job]) -> list[Job]:
         marked = {it.id: it for it in self._marked(connection, [job.result for job in found if job.result])}
         return [job.model_copy(update={"result": job.result and marked[job.result.id]}) for job in found]
+
+
+def _to_compare(request: TuneRequest, stored: Result) -> bool:
+    return request.settings.compare and stored.timing is not None and stored.timing.vendor_us is None
 
 
 def _no_result(result_id: str) -> HiptuneError:

@@ -1,24 +1,59 @@
-"""Times calls in turns, briefly: in CUDA graphs on a GPU, so that the host's time does not count."""
+"""Times calls in turns: in CUDA graphs on a GPU, so that the host's time does not count."""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from math import ceil
 from statistics import median
+from typing import TypeVar
 
 import torch
 
 _TURNS = 5
 _GRAPH_US = 800
 _MOST_CALLS = 16
+# For a figure that is reported, and not only acted on.
+_REPLAYS = 9
+_LONG_GRAPH_US = 2000
+_MOST_CALLS_OVER_SETS = 256
+
+Set = TypeVar("Set")
 
 
 def compared_us(calls: Sequence[Callable[[], object]], device: torch.device, expected_us: float) -> list[float]:
+    """Briefly, on the same operands each time."""
     if device.type == "cpu":
         return in_turns([partial(_host_us, call) for call in calls], _TURNS)
     repeats = max(1, min(_MOST_CALLS, round(_GRAPH_US / expected_us)))
     with torch.cuda.device(device):
         graphs = [captured(call, repeats) for call in calls]
         return [us / repeats for us in in_turns([partial(replay_us, graph) for graph in graphs], _TURNS)]
+
+
+def interleaved_us(calls: Sequence[Callable[[Set], object]], sets: Sequence[Set], expected_us: float) -> list[float]:
+    """Each call's median time on a GPU, over replays of a graph that goes through all the operand sets."""
+    turns = max(1, min(ceil(_LONG_GRAPH_US / (expected_us * len(sets))), _MOST_CALLS_OVER_SETS // len(sets)))
+    graphs = [_captured_over(call, sets, turns) for call in calls]
+    times = in_turns([partial(replay_us, graph) for graph, _ in graphs], _REPLAYS)
+    return [us / (turns * len(sets)) for us in times]
+
+
+def _captured_over(
+    call: Callable[[Set], object], sets: Sequence[Set], turns: int
+) -> tuple[torch.cuda.CUDAGraph, object]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(2):  # the vendor chooses its algorithm here
+            call(sets[0])
+    # Each set keeps its result alive until its next turn, so results rotate through memory like the inputs.
+    results: list[object] = [None] * len(sets)
+    with torch.cuda.graph(graph, stream=stream):
+        for _ in range(turns):
+            for index, inputs in enumerate(sets):
+                results[index] = None
+                results[index] = call(inputs)
+    return graph, results
 
 
 def in_turns(timers: Sequence[Callable[[], float]], turns: int) -> list[float]:

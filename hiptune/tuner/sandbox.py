@@ -12,7 +12,7 @@ from filelock import FileLock
 from hiptune.devices.base import DeviceError
 from hiptune.devices.child import Child, ChildError, ChildTimeout
 from hiptune.kernels.template import Method
-from hiptune.model.device import DeviceInfo
+from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.problem import Problem
 from hiptune.model.result import Outcome
@@ -66,7 +66,7 @@ class Sandbox:
         for last_try in (False, True):  # the child may have been killed from outside, even while it was idle
             try:
                 if not self._prepared:
-                    self._lock = self._device_lock(self._call("identifier", seconds=_SETUP_SECONDS))
+                    self._lock = device_lock(self._device.backend, self._call("identifier", seconds=_SETUP_SECONDS))
                     self._call("prepare", *self._job, seconds=_SETUP_SECONDS)
                     self._prepared = True
                 self._call("expect", method, integers, seconds=_SETUP_SECONDS)
@@ -116,10 +116,9 @@ class Sandbox:
     def _start(self) -> Child:
         return Child(f"{Rig.__module__}:{Rig.__name__}", self._device.backend, self._ordinal)
 
-    def _device_lock(self, identifier: str) -> AbstractContextManager[Any]:
-        """Keeps every other hiptune process of the machine off this GPU during a measurement."""
-        if self._device.backend == "cpu":
-            return nullcontext()
-        return FileLock(
-            Path(tempfile.gettempdir(), f"hiptune-{re.sub(r'[^0-9A-Za-z]', '', identifier)}.lock"), mode=0o666
-        )
+
+def device_lock(backend: Backend, identifier: str) -> AbstractContextManager[Any]:
+    """Keeps every other hiptune process of the machine off this GPU during a measurement."""
+    if backend == "cpu":
+        return nullcontext()
+    return FileLock(Path(tempfile.gettempdir(), f"hiptune-{re.sub(r'[^0-9A-Za-z]', '', identifier)}.lock"), mode=0o666)

@@ -17,6 +17,7 @@ from hiptune.model.task import Artifact
 from tests.service.bare import AMD, NVIDIA
 
 LINEAR = {"op": "gemm", "m": 512, "n": 1024, "k": 768, "trans_b": True}
+FP8 = LINEAR | {"dtype": "fp8_e4m3", "a_scale": "row", "b_scale": "column"}
 CONV = {"op": "conv", "n": 8, "c": 64, "k": 64, "input": [56, 56], "filter": [3, 3], "pad": 1}
 SOFTMAX = {"op": "softmax", "rows": 64, "columns": 1000}
 
@@ -70,6 +71,14 @@ def nearest(db, fields, count=9):
     [
         (LINEAR, [{"bias": True}, {"m": 777}, {"m": 16}, {"n": 1088}, {"k": 64}, {"trans_b": False}]),
         (LINEAR | {"trans_a": True}, [{"k": 8192}, {"m": 520}]),
+        *(
+            (FP8, [near, {"m": 16}, {"n": 64}, far])
+            for near, far in [
+                ({"constant_weights": True, "fast_accumulation": True}, {"gated": True}),
+                ({"a_scale": "tensor", "b_scale": "none"}, {"a_scale": "block"}),
+                ({"out_dtype": "fp16", "b_dtype": "fp8_e5m2"}, {"b_scale": "block"}),
+            ]
+        ),
         (CONV, [{"activation": "relu"}, {"n": 5}, {"n": 256}, {"k": 72}, {"c": 8, "input": [7, 7]}, {"stride": 2}]),
         *(
             (CONV, [{"c": 512, "k": 512, "input": [7, 7]}, far])

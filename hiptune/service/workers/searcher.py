@@ -5,9 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
+from hiptune.devices.child import Child
 from hiptune.model.device import DeviceInfo
 from hiptune.model.result import Trial
 from hiptune.model.task import Progress, Report, Task
+from hiptune.service.workers.comparing import compared, require_pytorch, start_comparer
 from hiptune.service.workers.memory import return_freed_memory
 
 if TYPE_CHECKING:
@@ -19,17 +21,20 @@ class Searcher:
 
     def __init__(self, device: DeviceInfo, ordinal: int) -> None:
         self._recipe = device, ordinal
+        self._comparer: Child | None = None
         self._tuner = _in_background(new_tuner, *self._recipe)  # warms up before the first job comes
 
     def start(self, task: Task) -> None:
         self._cancelled, self._progress, self._told = threading.Event(), Progress(), 0
         self._trials: list[Trial] = []
-        self._search = _in_background(self._tune, task)
+        self._search = _in_background(self._serve, task)
 
     def news(self, cancel: bool, seconds: float) -> tuple[bool, Progress, list[Trial]]:
         """Waits for the search to end. Gives whether it has, how far it is, and its trials since the last call."""
         if cancel:
             self._cancelled.set()
+            if self._comparer:
+                self._comparer.kill()
         ended = bool(wait([self._search], seconds).done)
         trials = self._trials[self._told :]
         self._told += len(trials)
@@ -41,6 +46,19 @@ class Searcher:
 
     def close(self) -> None:
         self._tuner.result().close()
+
+    def _serve(self, task: Task) -> Report:
+        if not task.options.compare:
+            return self._tune(task)
+        require_pytorch()
+        if task.compare_only and task.incumbent and task.incumbent.binary:  # a damaged one comes without
+            report = Report(answer=task.incumbent, compare_only=True)
+        else:
+            report = self._tune(task)
+        if not (report.answer and report.answer.result.complete):
+            return report
+        with start_comparer(self._recipe[1]) as self._comparer:
+            return compared(report, self._comparer)
 
     def _tune(self, task: Task) -> Report:
         if self._tuner.exception():  # such as a full disk, which may have room by now

@@ -66,7 +66,7 @@ class Worker:
             report = self._search(claim, stopping)
         except Exception as error:
             report = self._failure(claim.lease, error)
-        complete = report.answer and report.answer.result.complete
+        complete = report.answer and report.answer.result.complete and not report.error
         if not complete:
             self._heartbeat(claim.lease)  # all that a stopped search leaves, and a failed one's last progress
         if complete or not stopping.is_set():
