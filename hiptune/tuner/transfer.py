@@ -10,7 +10,6 @@ from collections import defaultdict
 import numpy as np
 
 from hiptune.kernels import registry
-from hiptune.kernels.registry import Candidate
 from hiptune.kernels.space import Column, Space
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
@@ -22,14 +21,6 @@ from hiptune.tuner.surrogate import Surrogate
 _CONTENDER = 1.5  # times the neighbour's best, within which a template is worth a look
 _MOST_TRIALS = 96  # of a template, the fastest first
 _CAUTION = 1.0  # standard deviations, which favour configs like those that were measured
-
-
-def nearest_candidate(problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Candidate | None:
-    """A valid config for `problem`, or None if none of the neighbour's good templates serves it."""
-    for name, config in guesses(problem, device, neighbour, 1):
-        template = registry.templates()[name]
-        return Candidate(template, config, template.program(problem, device, config))
-    return None
 
 
 def guesses(problem: Problem, device: DeviceInfo, neighbour: Neighbour, count: int) -> list[tuple[str, Config]]:

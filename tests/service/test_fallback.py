@@ -32,13 +32,13 @@ def idle(bare):
 @pytest.fixture
 def consulted(monkeypatch):
     """The ids of the neighbours that plans have been made from."""
-    ids, real = [], planner.nearest_candidate
+    ids, real = [], planner.guesses
 
-    def noting(problem, device, neighbour):
+    def noting(problem, device, neighbour, count):
         ids.append(neighbour.result.id)
-        return real(problem, device, neighbour)
+        return real(problem, device, neighbour, count)
 
-    monkeypatch.setattr(planner, "nearest_candidate", noting)
+    monkeypatch.setattr(planner, "guesses", noting)
     return ids
 
 

@@ -6,7 +6,7 @@ from hiptune.devices.targets import describe
 from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.tuner.limits import violation
-from hiptune.tuner.transfer import nearest_candidate
+from hiptune.tuner.transfer import guesses
 
 H100 = describe("sm_90")
 
@@ -28,13 +28,12 @@ def neighbour(problem, name, slowdown):
 def test_what_was_slow_for_the_neighbour_is_avoided():
     for parameter, value in (("cluster_m", 1), ("cluster_m", 2), ("tile_m", 128), ("tile_m", 256)):
         tuned = neighbour(linear(2000), "hopper_wgmma", lambda c, p=parameter, v=value: 1 if c[p] == v else 1.4)
-        candidate = nearest_candidate(linear(2777), H100, tuned)
-        assert candidate.config[parameter] == value
-        assert candidate.program.plan.operands == linear(2777).operands
-        assert violation(candidate.program.plan, H100) is None
+        ((name, config),) = guesses(linear(2777), H100, tuned, 1)
+        assert config[parameter] == value
+        assert violation(registry.templates()[name].program(linear(2777), H100, config).plan, H100) is None
 
 
 def test_a_neighbour_whose_template_does_not_serve_the_shape_gives_nothing():
     tuned = neighbour(linear(8), "skinny_gemm", lambda config: 1)
-    assert nearest_candidate(linear(40), H100, tuned).template.name == "skinny_gemm"
-    assert nearest_candidate(linear(65), H100, tuned) is None
+    assert guesses(linear(40), H100, tuned, 1)[0][0] == "skinny_gemm"
+    assert not guesses(linear(65), H100, tuned, 1)

@@ -1,15 +1,11 @@
 """A planner in a process of its own, because planning holds the GIL for longer than many look-ups take."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from hiptune.devices.child import Child, ChildError
-from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
-from hiptune.model.problem import Problem
-from hiptune.model.result import Result
-from hiptune.model.task import Neighbour
-from hiptune.service.fallback.plan_id import PlanId
 from hiptune.service.fallback.planner import Planner
 from hiptune.service.workers.memory import return_freed_memory
 
@@ -23,29 +19,17 @@ class ChildPlanner(Planner):
         self._turn = threading.Lock()
         self._child: Child | None = None
 
-    def nearest(self, problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Result | None:
-        result: Result | None = self._call("nearest", problem, device, neighbour)
-        return result
-
-    def default(self, problem: Problem, device: DeviceInfo) -> Result:
-        result: Result = self._call("default", problem, device)
-        return result
-
-    def remade(self, plan_id: PlanId, device: DeviceInfo) -> Result:
-        result: Result = self._call("remade", plan_id, device)
-        return result
-
     def close(self) -> None:
         if self._child:
             self._child.close()
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def run(self, function: Callable[..., Any], *arguments: object) -> Any:
         with self._turn:
             if self._child is None or not self._child.alive:
                 self.close()
                 self._child = Child(f"{__name__}:{Host.__name__}")
             try:
-                return self._child.call("plan", method, *arguments, timeout=_TIMEOUT_SECONDS)
+                return self._child.call("run", function, *arguments, timeout=_TIMEOUT_SECONDS)
             except ChildError as error:
                 raise HiptuneError(f"The plan was lost: {error}", "internal") from None
 
@@ -53,8 +37,8 @@ class ChildPlanner(Planner):
 class Host:
     """The child's side."""
 
-    def plan(self, method: str, *arguments: object) -> object:
+    def run(self, function: Callable[..., object], *arguments: object) -> object:
         try:
-            return getattr(Planner(), method)(*arguments)
+            return function(*arguments)
         finally:
             return_freed_memory()

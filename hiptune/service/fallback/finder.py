@@ -15,7 +15,7 @@ from hiptune.model.result import Result
 from hiptune.service.catalog import Catalog
 from hiptune.service.fallback.neighbours import NEIGHBOURS, read_neighbour
 from hiptune.service.fallback.plan_id import PlanId
-from hiptune.service.fallback.planner import Planner, outdated
+from hiptune.service.fallback.planner import Planner, default, nearest, outdated, remade
 
 CACHED_PLANS = 1024
 
@@ -52,7 +52,7 @@ class Fallbacks:
         device = self._catalog.devices().get(plan_id.device_key) if plan_id else None
         if plan_id is None or device is None:
             return None
-        return self._once((result_id, device), lambda: self._planner.remade(plan_id, device))
+        return self._once((result_id, device), lambda: self._planner.run(remade, plan_id, device))
 
     def source(self, result: Result) -> str:
         """Of a plan that one of the other methods gave, whose config has thus been checked."""
@@ -72,6 +72,6 @@ class Fallbacks:
         for result_id in ids:
             with self._database.read() as connection:
                 neighbour = read_neighbour(connection, self._catalog, result_id, device)
-            if result := self._planner.nearest(problem, device, neighbour):
+            if result := self._planner.run(nearest, problem, device, neighbour):
                 return result
-        return self._planner.default(problem, device)
+        return self._planner.run(default, problem, device)

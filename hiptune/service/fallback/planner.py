@@ -1,9 +1,10 @@
 """Makes plans for problems that have not been tuned. Each takes a fraction of a second, and no GPU."""
 
 import hashlib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
-from typing import Literal
+from typing import Literal, TypeVar
 
 from hiptune.devices.base import CompileError
 from hiptune.devices.child import Child, ChildError
@@ -18,32 +19,41 @@ from hiptune.model.result import Result
 from hiptune.model.task import Neighbour
 from hiptune.service.fallback.plan_id import PlanId, digest_of
 from hiptune.tuner.limits import violation
-from hiptune.tuner.transfer import nearest_candidate
+from hiptune.tuner.transfer import guesses
+
+Made = TypeVar("Made")
 
 
 class Planner:
-    def nearest(self, problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Result | None:
-        """None if the neighbour has nothing to offer."""
-        _check_fits(problem, device)
-        found = nearest_candidate(problem, device, neighbour)
-        # Checked as its id will be, so that no id is given out that cannot be fetched.
-        if found and (candidate := _checked(problem, device, found.template.name, found.config)):
+    """Runs the functions below, in this process."""
+
+    def run(self, function: Callable[..., Made], *arguments: object) -> Made:
+        return function(*arguments)
+
+
+def nearest(problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Result | None:
+    """None if the neighbour has nothing to offer."""
+    _check_fits(problem, device)
+    for name, config in guesses(problem, device, neighbour, 1):
+        if candidate := _checked(problem, device, name, config):  # as its id will be, when it is fetched
             return _named("nearest", problem, device, candidate)
-        return None
+    return None
 
-    def default(self, problem: Problem, device: DeviceInfo) -> Result:
-        _check_fits(problem, device)
-        candidate = registry.default_candidate(problem, device)
-        if reason := violation(candidate.program.plan, device):
-            detail = f"shape: the default plan cannot run on {device.name}: {reason}."
-            raise HiptuneError(detail, "unsupported", "shape")
-        return _named("default", problem, device, candidate)
 
-    def remade(self, plan_id: PlanId, device: DeviceInfo) -> Result:
-        candidate = _checked(plan_id.problem, device, plan_id.template, plan_id.config)
-        if candidate is None or digest_of(candidate.program) != plan_id.digest:
-            raise outdated()
-        return _named(plan_id.match, plan_id.problem, device, candidate)
+def default(problem: Problem, device: DeviceInfo) -> Result:
+    _check_fits(problem, device)
+    candidate = registry.default_candidate(problem, device)
+    if reason := violation(candidate.program.plan, device):
+        detail = f"shape: the default plan cannot run on {device.name}: {reason}."
+        raise HiptuneError(detail, "unsupported", "shape")
+    return _named("default", problem, device, candidate)
+
+
+def remade(plan_id: PlanId, device: DeviceInfo) -> Result:
+    candidate = _checked(plan_id.problem, device, plan_id.template, plan_id.config)
+    if candidate is None or digest_of(candidate.program) != plan_id.digest:
+        raise outdated()
+    return _named(plan_id.match, plan_id.problem, device, candidate)
 
 
 def _check_fits(problem: Problem, device: DeviceInfo) -> None:
