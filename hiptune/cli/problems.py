@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable
-from functools import wraps
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -24,13 +23,8 @@ def with_problem_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer an option for each problem field in place of the command's `**fields`."""
     signature = inspect.signature(command)
     *own, _ = signature.parameters.values()
-
-    @wraps(command)
-    def with_options(**arguments: Any) -> None:
-        command(**arguments)
-
-    with_options.__signature__ = signature.replace(parameters=[*own, *map(_parameter, _FIELDS)])  # type: ignore[attr-defined]
-    return with_options
+    command.__signature__ = signature.replace(parameters=[*own, *map(_parameter, _FIELDS)])  # type: ignore[attr-defined]
+    return command
 
 
 def read_fields(words: list[str], options: dict[str, Any]) -> dict[str, Any]:

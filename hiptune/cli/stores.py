@@ -1,37 +1,19 @@
 """Where a command finds results: a service over HTTP, or the local database."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Protocol
+from typing import TYPE_CHECKING, TypeAlias
 
 import typer
 
 from hiptune.cli.options import Backend
 from hiptune.client.connection import Connection
-from hiptune.model.device import DeviceId
 from hiptune.model.errors import invalid
-from hiptune.model.job import Job, TuneRequest
-from hiptune.model.miss import Fallback, Miss
-from hiptune.model.problem import Problem
-from hiptune.model.result import Result
-from hiptune.model.task import Artifact
 
+if TYPE_CHECKING:
+    from hiptune.service.local import LocalService
 
-class Store(Protocol):
-    def tune(self, request: TuneRequest, on_job: Callable[[Job], None] | None = None) -> Result: ...
-
-    def best(self, problem: Problem, device: str | None, fallback: Fallback | None = None) -> Result | None: ...
-
-    def misses(self, device: str | None, limit: int) -> list[Miss]: ...
-
-    def stale(self, device: str | None) -> Iterator[Result]: ...
-
-    def artifact(self, result: Result) -> Artifact: ...
-
-    def devices(self) -> Sequence[DeviceId]: ...
-
-    def close(self) -> None: ...
+Store: TypeAlias = "Connection | LocalService"
 
 
 def open_store(context: typer.Context, url: str | None, db: str | None, backend: Backend = "auto") -> "closing[Store]":
