@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from hiptune.workloads import hipblaslt
 from hiptune.workloads.arguments import Arguments, read_flags
-from hiptune.workloads.blas import POINTER_ARRAYS, PRODUCT_NAMES, Product, one_dtype, transposes
+from hiptune.workloads.blas import POINTER_ARRAYS, PRODUCT_NAMES, Product, transposes, typed
 from hiptune.workloads.workload import Call, Unserved
 
 _FLAGS = {
@@ -53,10 +53,8 @@ def read_rocblas(text: str) -> Call:
         _place_batches(product, flags, matrices, _ROCBLAS_STRIDE, raised="cd")
     elif product.batch > 1:
         flags.assumed.append(POINTER_ARRAYS)
-    dtype = one_dtype(_types(flags, matrices, "f32_r"), flags.get("compute_type"))
-    if dtype == "fp32" and flags.whole("math_mode", 0) == 1:
-        dtype = "tf32"
-    return Call([product.row_major(dtype, output, flags.real("alpha", 1), flags.real("beta", 0))], flags.assumed)
+    types = typed(_types(flags, matrices, "f32_r"), flags.get("compute_type"), flags.whole("math_mode", 0) == 1)
+    return Call([product.row_major(types, output, flags.real("alpha", 1), flags.real("beta", 0))], flags.assumed)
 
 
 def read_hipblaslt(text: str) -> Call:
@@ -72,7 +70,9 @@ def read_hipblaslt(text: str) -> Call:
     _place_columns(product, flags, matrices, 0)
     if not flags.is_set("batch_mode"):
         _place_batches(product, flags, matrices, None, raised=matrices)
-    return Call([hipblaslt.problem(product, flags, _types(flags, matrices, "f16_r"), output)], flags.assumed)
+    types = _types(flags, matrices, "f16_r")
+    hipblaslt.note_fp8(flags, types)
+    return Call([hipblaslt.problem(product, flags, types, output)], flags.assumed)
 
 
 def _read(text: str) -> Arguments:

@@ -1,6 +1,5 @@
 """A column-major BLAS product, `D = alpha·op(A)·op(B) + beta·C`, as a row-major problem."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -14,8 +13,10 @@ PRODUCT_NAMES = frozenset({
     *(name.format(matrix) for name in ("ld{}", "stride_{}", "{}_type") for matrix in "abcd"),
 })  # fmt: skip
 
-_DTYPES = {"f16_r": "fp16", "bf16_r": "bf16", "f32_r": "fp32", "f64_r": "fp64"}
-_FP8 = re.compile("f8|8f", re.IGNORECASE)  # f8_r, bf8_fnuz_r, R_8F_E4M3
+_DTYPES = {
+    "f16_r": "fp16", "bf16_r": "bf16", "f32_r": "fp32", "f64_r": "fp64", "i8_r": "int8", "i32_r": "int32",
+    "f8_r": "fp8_e4m3", "bf8_r": "fp8_e5m2", "f8_fnuz_r": "fp8_e4m3fnuz", "bf8_fnuz_r": "fp8_e5m2fnuz",
+}  # fmt: skip
 _LETTERS = {"h": "f16_r", "s": "f32_r", "d": "f64_r", "c": "f32_c", "z": "f64_c", "x": "xf32_r"}
 # Half types always accumulate in fp32 here, which is at least as exact as any of these.
 _COMPUTE_TYPES = {
@@ -23,6 +24,7 @@ _COMPUTE_TYPES = {
     "bf16_r": ("bf16_r", "f32_r", "f32_bf16_r", "f32_fast_bf16_r"),
     "f32_r": ("f32_r", "xf32_r"),
     "f64_r": ("f64_r",),
+    "i8_r": ("i32_r",),
 }
 
 
@@ -58,12 +60,12 @@ class Product:
         packed = leading * columns
         return leading, self.strides.get(matrix, packed) if self.batch > 1 else packed
 
-    def row_major(self, dtype: str, output: str = "c", alpha: float = 1, beta: float = 0) -> Fields:
+    def row_major(self, types: Fields, output: str = "c", alpha: float = 1, beta: float = 0) -> Fields:
         """The same memory read by rows is `Dᵀ = op(B)ᵀ·op(A)ᵀ`, so the operands trade places, and m and n."""
         if beta and self.storage("c") != self.storage(output):
             raise Unserved("C and D lie differently in memory, and an addend must lie like the result")
         fields: Fields = {
-            "op": "gemm", "dtype": dtype, "m": self.n, "n": self.m, "k": self.k, "batch": self.batch,
+            "op": "gemm", **types, "m": self.n, "n": self.m, "k": self.k, "batch": self.batch,
             "trans_a": self.trans_b, "trans_b": self.trans_a, "alpha": alpha, "beta": beta,
         }  # fmt: skip
         for ours, theirs in zip("abc", ("b", "a", output), strict=True):
@@ -78,22 +80,32 @@ def transposes(arguments: Arguments) -> tuple[bool, bool]:
     return letters[0] != "N", letters[1] != "N"
 
 
-def one_dtype(types: Mapping[str, str], compute_type: str | None) -> str:
-    """The dtype of operands that have these BLAS types."""
+def typed(types: Mapping[str, str], compute_type: str | None, xf32: bool = False) -> Fields:
+    """The row-major problem's types, from those of `a`, `b`, and all that is added to the result or holds it.
+
+    Which of them go together is left to the problem. `xf32` is rocBLAS's other way to ask for TF32.
+    """
     names = {operand: _type_name(name) for operand, name in types.items()}
-    name, *others = set(names.values())
-    listed = ", ".join(f"{operand} {name!r:.20}" for operand, name in names.items())
-    if any(map(_FP8.search, names.values())):
-        raise Unserved(f"fp8 is not served: {listed}")
+    if unknown := [name for name in names.values() if name not in _DTYPES]:
+        raise Unserved(f"the type {unknown[0]!r:.20} is not served, only {', '.join(_DTYPES)}")
+    ours_b, ours_a = names.pop("a"), names.pop("b")
+    result, *others = set(names.values())
     if others:
-        widened = names["a"] in ("f16_r", "bf16_r") and "f32_r" in (names.get("c"), names.get("d"))
-        raise Unserved(f"mixed operand types{', here an fp32 result,' if widened else ''} are not served: {listed}")
-    if name not in _DTYPES:
-        raise Unserved(f"the type {name!r:.20} is not served, only {', '.join(_DTYPES)}")
-    compute = name if compute_type is None else _type_name(compute_type).removeprefix("c_")
-    if compute not in _COMPUTE_TYPES[name]:
-        raise Unserved(f"the compute type {compute!r:.20} is not served with {name} operands")
-    return "tf32" if compute == "xf32_r" else _DTYPES[name]
+        listed = ", ".join(f"{operand} {name!r}" for operand, name in names.items())
+        raise Unserved(f"the result and what is added to it must have one type, got {listed}")
+    allowed = _COMPUTE_TYPES.get(ours_a, ("f32_r",))
+    compute = allowed[0] if compute_type is None else _type_name(compute_type).removeprefix("c_")
+    if compute not in allowed:
+        raise Unserved(f"the compute type {compute!r:.20} is not served with {ours_a} operands")
+    dtypes = _DTYPES | ({"f32_r": "tf32"} if ours_a == "f32_r" and (xf32 or compute == "xf32_r") else {})
+    return {"dtype": dtypes[ours_a], "b_dtype": dtypes[ours_b], "out_dtype": dtypes[result]}
+
+
+def scaled(product: Product, given: Arguments, of_a: str, of_b: str) -> Fields:
+    """From the kinds of A's and B's scales, where `vector` is one for each row or column of the result."""
+    if product.batch > 1 and (of_a, of_b) != ("none", "none"):
+        given.assumed.append("each product of the batch has scales of its own, where the call shared them")
+    return {"a_scale": of_b.replace("vector", "row"), "b_scale": of_a.replace("vector", "column")}
 
 
 def _type_name(token: str) -> str:

@@ -4,15 +4,18 @@ import re
 from dataclasses import dataclass
 
 from hiptune.workloads.arguments import Arguments
-from hiptune.workloads.blas import POINTER_ARRAYS, Product, one_dtype
+from hiptune.workloads.blas import POINTER_ARRAYS, Product, scaled, typed
 from hiptune.workloads.workload import Call, Fields, Unserved
 
 _ADDRESS = re.compile("=0[xX]0*[1-9a-fA-F][0-9a-fA-F]*")
 _PAIR = re.compile(r"\b(\w+)=(\[[^][]*\]|[^\s\[\]\\\"]*)")
-_TYPES = {"R_16F": "f16_r", "R_16BF": "bf16_r", "R_32F": "f32_r", "R_64F": "f64_r"}
+_TYPES = {
+    "R_16F": "f16_r", "R_16BF": "bf16_r", "R_32F": "f32_r", "R_64F": "f64_r",
+    "R_8I": "i8_r", "R_32I": "i32_r", "R_8F_E4M3": "f8_r", "R_8F_E5M2": "bf8_r",
+}  # fmt: skip
 _TYPE_NUMBERS = {"0": "R_32F", "1": "R_64F", "2": "R_16F", "14": "R_16BF"}  # a bias's type is logged as its enum
 _COMPUTE_TYPES = {
-    "COMPUTE_16F": "f16_r", "COMPUTE_32F": "f32_r", "COMPUTE_64F": "f64_r",
+    "COMPUTE_16F": "f16_r", "COMPUTE_32F": "f32_r", "COMPUTE_64F": "f64_r", "COMPUTE_32I": "i32_r",
     "COMPUTE_32F_FAST_16F": "f32_f16_r", "COMPUTE_32F_FAST_16BF": "f32_bf16_r", "COMPUTE_32F_FAST_TF32": "xf32_r",
 }  # fmt: skip
 _AS_EXACT = re.compile("_PEDANTIC$|_EMULATED_.*")
@@ -21,7 +24,9 @@ _EPILOGUES = {
     "DEFAULT": (False, "none"), "RELU": (False, "relu"), "GELU": (False, "gelu_tanh"),
     "BIAS": (True, "none"), "RELU_BIAS": (True, "relu"), "GELU_BIAS": (True, "gelu_tanh"),
 }  # fmt: skip
-_UNSERVED = ("aScalePointer", "bScalePointer", "cScalePointer", "dScalePointer", "amaxDPointer", "fillMode", "transc")
+_SCALE_KINDS = {"SCALAR_32F": "tensor", "OUTER_VEC_32F": "vector"}
+_BLOCK_MODES = ("BLK128x128_32F", "VEC128_32F")  # of a Product's A and B: the weights and the tokens
+_UNSERVED = ("cScalePointer", "dScalePointer", "amaxDPointer", "fillMode", "transc")
 _CALL_KEYS = {
     "A", "B", "C", "D", "Adesc", "Bdesc", "Cdesc", "Ddesc", "computeDesc", "alpha", "beta",
     "algo", "workSpace", "workSpaceSizeInBytes", "outOfPlace", "stream",
@@ -29,6 +34,7 @@ _CALL_KEYS = {
 _COMPUTE_KEYS = {
     "computeType", "scaleType", "transa", "transb", "pointerMode", "epilogue",
     "biasPointer", "biasDataType", "biasBatchStride", "smCountTarget", "fastAccumulationFlag", "emulationDesc",
+    "aScalePointer", "bScalePointer", "aScaleMode", "bScaleMode",
 }  # fmt: skip
 _MATRIX_KEYS = {"type", "rows", "cols", "ld", "order", "batchCount", "batchMode", "stridedBatchOffset"}
 
@@ -76,8 +82,19 @@ def read_call(text: str) -> Call:
     product.strides = {name: it.stride for name, it in matrices.items() if it.stride is not None}
     if d.batch > 1 and len(product.strides) < len(matrices):
         call.assumed.append(POINTER_ARRAYS)
-    dtype, epilogue = _computation(compute, {name: it.type for name, it in matrices.items()}, d)
-    return Call([product.row_major(dtype, "d", call.real("alpha", 1), beta) | epilogue], call.assumed)
+    types, epilogue = _computation(compute, {name: it.type for name, it in matrices.items()}, d)
+    sides = zip("ba" if d.by_rows else "ab", _BLOCK_MODES, strict=True)
+    scales = scaled(product, call, *(_scale_kind(compute, matrix, block_mode) for matrix, block_mode in sides))
+    if "block" in scales.values():
+        call.assumed.append("block scales lie as hiptune packs them, which is not as cuBLASLt does")
+    return Call([product.row_major(types, "d", call.real("alpha", 1), beta) | scales | epilogue], call.assumed)
+
+
+def _scale_kind(compute: Arguments, matrix: str, block_mode: str) -> str:
+    mode, kinds = compute.get(f"{matrix}ScaleMode", "SCALAR_32F"), _SCALE_KINDS | {block_mode: "block"}
+    if mode not in kinds:
+        raise Unserved(f"the {matrix}ScaleMode {mode!r:.40} is not served here, only {', '.join(kinds)}")
+    return kinds[mode] if mode != "SCALAR_32F" or compute.is_set(f"{matrix}ScalePointer") else "none"
 
 
 def _descriptor(call: Arguments, name: str, known: set[str]) -> Arguments:
@@ -104,17 +121,19 @@ def _matrix(call: Arguments, name: str, transposed: bool) -> _Matrix:
     return _Matrix(given.get("type", ""), rows, columns, by_rows, leading, batch, stride)
 
 
-def _computation(compute: Arguments, types: dict[str, str], d: _Matrix) -> tuple[str, Fields]:
-    """The dtype and the epilogue."""
+def _computation(compute: Arguments, types: dict[str, str], d: _Matrix) -> tuple[Fields, Fields]:
+    """The types and the epilogue."""
     epilogue = compute.get("epilogue", "DEFAULT").removeprefix("EPILOGUE_")
     if epilogue not in _EPILOGUES:
         raise Unserved(f"the epilogue {epilogue!r:.40} is not served, only {', '.join(_EPILOGUES)}")
     bias, activation = _EPILOGUES[epilogue]
-    if bias and (bias_type := compute.get("biasDataType")):
+    fp8 = types["a"].startswith("R_8F")
+    if bias and (bias_type := compute.get("biasDataType", "R_16BF" if fp8 and d.type == "R_32F" else d.type)):
         types = types | {"bias": _TYPE_NUMBERS.get(bias_type, bias_type)}
     compute_type = _AS_EXACT.sub("", compute.get("computeType", ""))
     names = {matrix: _TYPES.get(name, name) for matrix, name in types.items()}
-    dtype = one_dtype(names, _COMPUTE_TYPES.get(compute_type, compute_type))
+    dtypes = typed(names, _COMPUTE_TYPES.get(compute_type, compute_type))
+    dtypes["fast_accumulation"] = fp8 and compute.is_set("fastAccumulationFlag")
     compute.refuse(_UNSERVED)
     if "VECTOR" in compute.get("pointerMode", ""):
         raise Unserved("a pointerMode that makes alpha a vector is not served")
@@ -122,4 +141,4 @@ def _computation(compute: Arguments, types: dict[str, str], d: _Matrix) -> tuple
         raise Unserved("a bias is not served with a D of ORDER_ROW")
     if bias and d.batch > 1 and compute.is_set("biasBatchStride"):
         raise Unserved("biasBatchStride gives each product a bias of its own, which is not served")
-    return dtype, {"bias": bias, "activation": activation}
+    return dtypes, {"bias": bias, "activation": activation}

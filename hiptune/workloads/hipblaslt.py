@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from hiptune.workloads.arguments import Arguments
-from hiptune.workloads.blas import POINTER_ARRAYS, Product, one_dtype
+from hiptune.workloads.blas import POINTER_ARRAYS, Product, scaled, typed
 from hiptune.workloads.workload import Fields, Unserved
 
 # hipBLASLt's GELU is the tanh approximation.
@@ -13,6 +13,9 @@ _UNSERVED_SWITCHES = (
     "scaleAlpha_vector",
 )  # fmt: skip
 _SCALES = ("scaleA", "scaleB", "scaleC", "scaleD")
+# Early releases took the flag alone, and then a letter. Higher numbers are the MX formats' blocks.
+_SCALE_KINDS = dict.fromkeys(("0", "false", "none"), "none") | dict.fromkeys(("2", "v", "vector"), "vector")
+_SCALE_KINDS |= dict.fromkeys(("1", "s", "scalar", "true", ""), "tensor")
 _CONVERSIONS = {"a": "compute_input_typeA", "b": "compute_input_typeB"}
 _ADAPTIVE_TIMING = (
     "warmup_time", "sample_time", "measure_time", "max_measure_time", "min_iters", "max_iters", "noise_threshold",
@@ -40,8 +43,9 @@ def problem(product: Product, given: Arguments, types: Mapping[str, str], output
     bias = given.is_set("bias_vector")
     bias_type = given.get("bias_type", "default")  # which is logged even where there is no bias
     bias_types = {"bias": bias_type} if bias and bias_type != "default" else {}
-    dtype = one_dtype({**types, **bias_types}, given.get("compute_type"))
-    given.refuse((*_UNSERVED_SWITCHES, *_SCALES))
+    dtypes = typed({**types, **bias_types}, given.get("compute_type"))
+    given.refuse((*_UNSERVED_SWITCHES, "scaleC", "scaleD"))
+    scales = scaled(product, given, _scale_kind(given, "scaleA"), _scale_kind(given, "scaleB"))
     for matrix, name in _CONVERSIONS.items():
         if given.get(name, types[matrix]) != types[matrix]:
             raise Unserved(f"{given.spelled(name)} {given[name]!r:.20} converts an operand, which is not served")
@@ -51,8 +55,22 @@ def problem(product: Product, given: Arguments, types: Mapping[str, str], output
         raise Unserved(f"{given.spelled('bias_stride')} gives each product a bias of its own, which is not served")
     if product.batch > 1 and given.is_set("batch_mode"):
         given.assumed.append(POINTER_ARRAYS)
-    fields = product.row_major(dtype, output, given.real("alpha", 1), given.real("beta", 0))
-    return fields | {"bias": bias, "activation": _activation(given)}
+    fields = product.row_major(dtypes, output, given.real("alpha", 1), given.real("beta", 0))
+    return fields | scales | {"bias": bias, "activation": _activation(given)}
+
+
+def note_fp8(given: Arguments, types: Mapping[str, str]) -> None:
+    if {"f8_r", "bf8_r"}.intersection(map(str.lower, types.values())):
+        given.assumed.append(
+            "f8_r and bf8_r are fp8_e4m3 and fp8_e5m2, but hipBLASLt logs the fnuz types by these names too: "
+            "in a log from gfx942, replace f8_r by f8_fnuz_r"
+        )
+
+
+def _scale_kind(given: Arguments, name: str) -> str:
+    if kind := _SCALE_KINDS.get(given.get(name, "0").lower()):
+        return kind
+    raise Unserved(f"{given.spelled(name)} {given[name]!r:.20} is not served, only 1 (a scalar) and 2 (a vector)")
 
 
 def _activation(given: Arguments) -> str:

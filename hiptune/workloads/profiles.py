@@ -4,7 +4,7 @@ import re
 
 from hiptune.workloads import hipblaslt
 from hiptune.workloads.arguments import Arguments
-from hiptune.workloads.blas import POINTER_ARRAYS, PRODUCT_NAMES, Product, one_dtype, transposes
+from hiptune.workloads.blas import POINTER_ARRAYS, PRODUCT_NAMES, Product, transposes, typed
 from hiptune.workloads.workload import Call, Fields, Unserved
 
 # Not a YAML parser's job: the mapping may have passed through a spreadsheet, or stand inside a row of TunableOp's.
@@ -32,14 +32,14 @@ def read_rocblas(text: str) -> Call:
     product = _product(entry, strided=function["batching"] != "_batched")
     if function["batching"] == "_batched" and product.batch > 1:
         entry.assumed.append(POINTER_ARRAYS)
-    dtype = one_dtype(_types(entry, function["type"]), entry.get("compute_type"))
-    if dtype == "fp32" and entry.whole("math_mode", 0) == 1:
-        dtype = "tf32"
-    return _counted(product.row_major(dtype, _output(entry), entry.real("alpha", 1), entry.real("beta", 0)), entry)
+    types = typed(_types(entry, function["type"]), entry.get("compute_type"), entry.whole("math_mode", 0) == 1)
+    return _counted(product.row_major(types, _output(entry), entry.real("alpha", 1), entry.real("beta", 0)), entry)
 
 
 def read_hipblaslt(text: str) -> Call:
-    return matmul(read_mapping(text))
+    entry = read_mapping(text)
+    hipblaslt.note_fp8(entry, _types(entry, ""))
+    return matmul(entry)
 
 
 def matmul(entry: Arguments) -> Call:

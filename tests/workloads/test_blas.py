@@ -20,6 +20,10 @@ MATMUL = "- { function: matmul, M: 4, N: 3, K: 2, lda: 4, ldb: 2, ldc: 4, ldd: 4
     f"{matrix}_type: f16_r" for matrix in "abcd"
 )
 HALF = {"dtype": "fp16"}
+FNUZ = {"dtype": "fp8_e4m3fnuz", "out_dtype": "fp16"}
+FNUZ_FLAGS = f"{HIPBLASLT} --a_type f8_fnuz_r --b_type f8_fnuz_r"
+SCALED = "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_Half_NN,nn_4_3_2_ld_4_2_4"
+TENSORS, VECTORS = {"a_scale": "tensor", "b_scale": "tensor"}, {"a_scale": "row", "b_scale": "column"}
 
 
 def blas(trans_a, trans_b, a, b, c, bias):
@@ -123,6 +127,29 @@ def test_the_imported_problem_computes_what_blas_does_on_the_same_memory(read, t
         ("GemmTunableOp_tf32_NN,nn_4_3_2_ld_4_2_4,Default,0.1,BLAS_PARAMS: - { M: 4, k: 2 }", {"dtype": "tf32"}, None),
         ('"GemmTunableOp_Half_NN";"nn_4_3_2"', HALF, "lda, ldb, ldc"),
         ("GemmStridedBatchedTunableOp_float_NN,nn_4_3_2_B_5_ld_9_2_4", {"batch": 5, "ldb": 9}, "stride_a"),
+        (f"{ROCBLAS} -f gemm_ex --ldd 4 -r h --d_type f32_r --compute_type s", HALF | {"out_dtype": "fp32"}, None),
+        (f"{ROCBLAS} -f gemm_ex --ldd 4 -r i8_r --d_type i32_r --compute_type i32_r", {"dtype": "int8"}, None),
+        (f"{PROFILE}, a_type: i8_r, b_type: i8_r, c_type: i32_r, d_type: i32_r }}", {"dtype": "int8"}, None),
+        (f"{FNUZ_FLAGS} --a_type bf8_fnuz_r --scaleA 2", FNUZ | {"b_dtype": "fp8_e5m2fnuz", "b_scale": "column"}, None),
+        (f"{FNUZ_FLAGS} --scaleA s --scaleB v", FNUZ | {"a_scale": "row", "b_scale": "tensor"}, None),
+        (f"{FNUZ_FLAGS} --scaleA --scaleB --bias_vector", FNUZ | TENSORS | {"bias": True}, None),
+        (
+            f"{FNUZ_FLAGS} --scaleB 1 --batch_count 2 --stride_a 8 --stride_b 6 --stride_d 12",
+            FNUZ | {"a_scale": "tensor", "batch": 2},
+            "scales of its own",
+        ),
+        (
+            f"{MATMUL}, a_type: f8_r, b_type: bf8_r, scaleA: 2, scaleB: 2, compute_type: c_f32_r }}",
+            VECTORS | {"dtype": "fp8_e5m2", "b_dtype": "fp8_e4m3", "out_dtype": "fp16"},
+            "fnuz",
+        ),
+        (f"{SCALED}_rw_0_bias_Half", FNUZ | TENSORS | {"bias": True}, None),
+        (
+            SCALED.replace("e4m3", "e5m2", 1),
+            FNUZ | TENSORS | {"dtype": "fp8_e5m2fnuz", "b_dtype": "fp8_e4m3fnuz"},
+            None,
+        ),
+        (f"{SCALED}_rw_1_bias_None,BLAS_PARAMS: - {{ scaleA: f32_r, scaleB: f32_r }}", FNUZ | VECTORS, None),
     ],
 )
 def test_each_format_has_its_own_defaults(read, line, fields, assumed):
@@ -138,14 +165,16 @@ def test_each_format_has_its_own_defaults(read, line, fields, assumed):
         (f"{ROCBLAS} -m 0", "m is 0"),
         (f"{ROCBLAS} --transposeA X", "N, T or C"),
         (f"{ROCBLAS} --alpha nan", "alpha"),
-        (f"{ROCBLAS} -f gemm_ex -r h --d_type f32_r", "an fp32 result"),
+        (f"{ROCBLAS} -f gemm_ex -r h --d_type bf16_r", "out_dtype: with dtype fp16"),
         (f"{ROCBLAS} -f gemm_ex --ldd 5 --beta 1", "C and D lie differently"),
-        (f"{HIPBLASLT} -r i8_r", "'i8_r' is not served"),
-        (f"{HIPBLASLT} --a_type f8_r --b_type f8_r", "fp8 is not served"),
+        (f"{HIPBLASLT} -r i8_r", "out_dtype"),
+        (f"{FNUZ_FLAGS} --a_type f4_r", "'f4_r' is not served"),
+        (f"{FNUZ_FLAGS} --scaleA 3", "--scaleA '3'"),
+        (f"{FNUZ_FLAGS} --scaleD", "--scaleD"),
         (f"{HIPBLASLT} -r f32_r --compute_type f32_bf16_r", "compute type"),
         (f"{HIPBLASLT} --bias_vector --bias_type f32_r", "bias 'f32_r'"),
         (f"{HIPBLASLT} --bias_vector --bias_source a", "bias_source"),
-        (f"{HIPBLASLT} --scaleA s", "--scaleA"),
+        (f"{HIPBLASLT} --scaleA s", "b_scale: must be none"),
         (f"{HIPBLASLT} --gradient --activation_type gelu", "--gradient"),
         (f"{HIPBLASLT} --activation_type clamp", "clamp"),
         (f"{HIPBLASLT} -m 8 -n 8 -k 8", "grouped"),
@@ -153,15 +182,16 @@ def test_each_format_has_its_own_defaults(read, line, fields, assumed):
         ("rocblas-bench --yaml problems.yaml", "--yaml"),
         (f"{HIPBLASLT} --bias_vector $MORE", "shell variable '$MORE'"),
         (f"{HIPBLASLT} --flush 128", "follows no flag"),
-        (f"{MATMUL}, scaleA: 1 }}", "scaleA is not"),
+        (f"{MATMUL}, scaleB: 1 }}", "a_scale: must be none"),
         (f"{MATMUL}, grouped_gemm: m: 4, n: 3, k: 2 }}", "grouped_gemm"),
         ("GemmTunableOp_float_NN,nn_4_3_2,BLAS_PARAMS: - { function: matmul, M: 5 }", "contradicts"),
         (PROFILE, "does not end"),
         (f"{PROFILE}, lda: 3 }}", "lda is 3"),
         ('- { rocblas_function: "rocblas_saxpy", N: 4 }', "rocblas_saxpy"),
-        ("ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_Half_TN,tn_4_3_2_ld_2_2_4_rw_0_bias_None", "ScaledGemm"),
+        (f"{SCALED}_rw_0_bias_Float", "bias 'f32_r'"),
+        (SCALED.replace("_Half", ""), "three types"),
         ("GemmTunableOp_c10::complex<float>_NN,nn_4_3_2", "complex"),
-        ("GemmTunableOp_Float8_e5m2_NN,nn_4_3_2", "Float8_e5m2"),
+        ("GemmTunableOp_Float8_e5m2_NN,nn_4_3_2", "out_dtype"),
         ("GemmTunableOp_float_NN,nn_4_*_2", "expected parameters"),
         ("GemmTunableOp_float_NN,tn_4_3_2", "do not belong"),
     ],

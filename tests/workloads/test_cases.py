@@ -54,7 +54,7 @@ ANSWERS = {
     "shell-variable.sh": ([gemm("fp32", "136x200x144"), gemm("fp32", "136x208x144")], []),
     "hipblaslt-profile.yaml": ([linear("bf16", "20x96x48")] * 9, []),
     "cublaslt-trace.log": ([linear("bf16", "20x96x48")], [(1, 1, "alpha is 1")]),
-    "aiter-table.csv": ([linear("bf16", "3x96x160", bias=True)], [(3, 1, "an fp32 result")]),
+    "aiter-table.csv": ([linear("bf16", "3x96x160", bias=True), linear("bf16", "5x96x160", out_dtype="fp32")], []),
     "miopen-flags-only.txt": (LISTED, [(1, 2, "fp32")]),
     "rocmlir-layouts.txt": (
         [conv("2x12x10x10,20x12x4x4", dtype="fp16", direction="backward_data", stride=2, pad=1)],
@@ -63,7 +63,13 @@ ANSWERS = {
     "onnx-gemm-rank3.onnx": ([linear("fp32", "12x9x6")], []),
     "csv-decimal-comma.csv": ([gemm("fp32", "40x24x16", alpha=0.75)], []),
     "onnx-conv-same-stride2.onnx": ([conv("2x4x12x12,6x4x3x3", stride=2, pad=0, pad_end=1)], []),
-    "hipblaslt-fp8.log": ([], [(1, 1, "fp8 is not served"), (2, 1, "fp8 is not served")]),
+    "hipblaslt-fp8.log": (
+        [
+            linear("fp8_e4m3", "32x96x64", out_dtype="bf16", a_scale=a_scale, b_scale=b_scale)
+            for a_scale, b_scale in [("tensor", "tensor"), ("row", "column")]
+        ],
+        [(1, 1, "lda"), (1, 1, "f8_fnuz_r")],
+    ),
 }
 
 

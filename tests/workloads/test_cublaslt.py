@@ -8,6 +8,8 @@ import pytest
 from tests import oracle
 from tests.workloads.expecting import GEMM_FIELDS, assert_reads, assert_skips, found
 
+FP8 = {"dtype": "fp8_e4m3"}
+
 
 def trace(compute="", a="", b="", c="", d="", kind="R_32F", end="alpha=1 beta=0", function="cublasLtMatmul"):
     """A later key overrides an earlier one."""
@@ -21,6 +23,10 @@ def trace(compute="", a="", b="", c="", d="", kind="R_32F", end="alpha=1 beta=0"
         f"computeDesc=[computeType=COMPUTE_32F scaleType=R_32F {compute}] algo=[algoId=21 tile=MATMUL_TILE_32x32] "
         f"workSpace=0X0 workSpaceSizeInBytes=0 {end} outOfPlace=0 stream=0X0"
     )
+
+
+def fp8(compute, a="type=R_8F_E4M3", d=""):
+    return trace(compute, a, "type=R_8F_E4M3", d=d, kind="R_16BF")
 
 
 @pytest.mark.parametrize("choices", list(product([False, True], repeat=5)), ids=str)
@@ -67,6 +73,24 @@ def test_the_problem_computes_what_the_call_does_on_the_same_memory(read, choice
         (trace(end="beta=1"), {"beta": 1}, "alpha is 1"),
         (trace("pointerMode=MODE_DEVICE", end="alpha=1 beta=?"), {}, "beta is 0"),
         (trace("", *["batchCount=2 batchMode=POINTER_ARRAY"] * 4), {"batch": 2}, "array of pointers"),
+        (trace("computeType=COMPUTE_32I", *["type=R_8I"] * 2, kind="R_32I"), {"dtype": "int8"}, None),
+        (trace(kind="R_16BF", d="type=R_32F"), {"dtype": "bf16", "out_dtype": "fp32"}, None),
+        (
+            fp8("aScalePointer=0x10 fastAccumulationFlag=1", "type=R_8F_E5M2"),
+            FP8 | {"b_dtype": "fp8_e5m2", "b_scale": "tensor", "fast_accumulation": True},
+            None,
+        ),
+        (fp8("bScalePointer=0x10 bScaleMode=OUTER_VEC_32F"), FP8 | {"a_scale": "row"}, None),
+        (
+            fp8("aScaleMode=BLK128x128_32F bScaleMode=VEC128_32F"),
+            FP8 | {"a_scale": "block", "b_scale": "block"},
+            "block scales lie",
+        ),
+        (
+            fp8("aScaleMode=OUTER_VEC_32F", "type=R_8F_E5M2", d="order=ORDER_ROW ld=3"),
+            {"dtype": "fp8_e5m2", "b_dtype": "fp8_e4m3", "a_scale": "row", "m": 4, "n": 3, "trans_a": 1, "trans_b": 1},
+            None,
+        ),
         (trace(b="later=3"), {}, "'later'"),
         (trace("later=3"), {}, "'later'"),
     ],
@@ -79,8 +103,9 @@ def test_what_a_call_says(read, line, fields, assumed):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        (trace("aScalePointer=0x10", "type=R_8F_E4M3", "type=R_8F_E4M3"), "fp8 is not served"),
-        (trace(kind="R_16BF", d="type=R_32F"), "an fp32 result"),
+        (fp8("aScaleMode=VEC32_UE8M0"), "VEC32_UE8M0"),
+        (fp8("aScaleMode=VEC128_32F bScaleMode=BLK128x128_32F"), "aScaleMode 'VEC128_32F'"),
+        (fp8("epilogue=EPILOGUE_BIAS", d="type=R_32F"), "bias 'bf16_r'"),
         (trace("epilogue=EPILOGUE_BIAS biasDataType=0", kind="R_16F"), "bias 'f32_r'"),
         (trace("dScalePointer=0x10"), "dScalePointer"),
         (trace("epilogue=EPILOGUE_DGELU"), "DGELU"),

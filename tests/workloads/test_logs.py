@@ -89,7 +89,7 @@ def test_our_own_lists(read, text):
         ('{"op": "gemm", "shape": "3x4', "only part of a JSON object"),
         ("{'op': 'gemm', 'shape': '3x4x2'}", "double quotes"),
         ('{"m": 3, "n": 4, "k": 2}', "op: this field is required"),
-        ('{"op": "gemm", "shape": "3x4x2", "dtype": "int8"}', "dtype"),
+        ('{"op": "gemm", "shape": "3x4x2", "dtype": "int7"}', "dtype"),
         ('{"op": "gemm", "shape": "3x4x2", "count": 0}', "count must be"),
         ('{"problem": 3}', "must be a JSON object"),
     ],
