@@ -1,19 +1,7 @@
 // Stands in for a Hopper GPU under a host compiler: clusters, barriers, the copy engine and wgmma, as the PTX
 // manual describes them. It tests the Hopper loop's logic, not our reading of that manual.
 //
-// Asynchronous work happens at the worst moment: a load at once, and wgmma and stores only at their wait.
-
-#include <ucontext.h>
-
-#include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <deque>
-#include <functional>
-#include <map>
-#include <utility>
-#include <vector>
+// This goes before every kernel, so it includes nothing. hopper_double.cpp is its other half.
 
 #define HIPTUNE_CPU 1
 #define __global__
@@ -24,267 +12,129 @@
 #define __launch_bounds__(...)
 
 struct Dim3 { unsigned x, y, z; };
-Dim3 threadIdx, blockIdx, gridDim;
+extern Dim3 threadIdx, blockIdx, gridDim;
+
+#define MATH(name) extern "C" float name##f(float) noexcept; extern "C" double name(double) noexcept;
+MATH(erf) MATH(exp) MATH(fabs) MATH(tanh)
+#undef MATH
 
 namespace gpu {
 
-constexpr unsigned RANK_STEP = 1 << 24;
-using Work = std::function<void()>;
+constexpr unsigned DEPTH_BYTES = 32;  // of one wgmma
 
-struct Thread {
-    ucontext_t context;
-    Dim3 index, block;
-    unsigned rank, number;
-    bool done = false;
-    std::function<bool()> ready;
-    std::deque<Work> stores, copies;
-    std::deque<std::vector<Work>> products;
+// One thread's part of a wgmma.
+struct Product {
+    void (*multiply)(const Product&);
+    unsigned long long a, b;
+    void* sums;
+    bool adds;
 };
-struct Phase { int arrivals, pending, bytes, parity; };
-
-ucontext_t scheduler;
-Thread* self;
-unsigned block_threads, cluster_blocks;
-std::vector<std::vector<unsigned char>> shared;
-std::map<std::pair<int, int>, std::pair<unsigned, unsigned>> meetings;  // those who wait, and the round
-std::map<unsigned, Phase> phases;
-std::vector<unsigned> running;  // the threads of each block
-const char* fault;
-
-void fail(const char* cause) {
-    fault = cause;
-    setcontext(&scheduler);
-}
-
-void wait_until(std::function<bool()> ready) {
-    self->ready = ready;
-    if (!ready()) swapcontext(&self->context, &scheduler);
-}
-
-void meet(int scope, int name, unsigned count) {
-    auto& meeting = meetings[{scope, name}];
-    const unsigned round = meeting.second;
-    if (++meeting.first == count) meeting = {0, round + 1};
-    wait_until([&meeting, round] { return meeting.second != round; });
-}
-
-unsigned char* at(unsigned address, unsigned size) {
-    auto& memory = shared.at(address / RANK_STEP);
-    if (address % RANK_STEP + size > memory.size() || !running[address / RANK_STEP])
-        fail("an access outside shared memory");
-    return memory.data() + address % RANK_STEP;
-}
-
-void count(unsigned address, int arrivals, int bytes) {
-    Phase& phase = phases.at(address);
-    if (running.at(address / RANK_STEP) == 0) fail("an arrival in a block that has ended");
-    phase.pending -= arrivals, phase.bytes += bytes;
-    if (phase.pending < 0) fail("too many arrivals");
-    if (!phase.pending && !phase.bytes) phase.pending = phase.arrivals, phase.parity ^= 1;
-}
-
-unsigned swizzled(unsigned address, unsigned line_bytes) { return address ^ address / 128 % (line_bytes / 16) * 16; }
-
-// What hopper_double.py puts in a tensor map's place. The walk's arrays leave out the channels. A box with a
-// `pair_axis` takes two lines along axis 1 for each step along that one.
-struct Map {
-    unsigned char* data;
-    long long strides[5];
-    int extents[5];
-    short box[2], size, tf32, pair_axis, lower[3], upper[3], steps[3];
-};
-
-// Calls visit(address in shared memory, element or null) for each element of a box.
-template <class Visit>
-void each_element(const Map& map, int rank, bool im2col, const int* corner, unsigned first, Visit visit) {
-    if (first % 128) fail("a misaligned box");
-    int place[5], line_bytes = map.box[0] * map.size;
-    std::memcpy(place, corner, sizeof place);
-    for (int line = 0; line < map.box[1]; ++line) {
-        for (int e = 0; e < map.box[0]; ++e) {
-            unsigned char* element = map.data;
-            bool inside = true;
-            for (int d = 0; d < rank; ++d) {
-                const int index = place[d] + (d == 0 ? e : im2col && d < rank - 1 ? corner[4 + d] : 0);
-                inside &= index >= 0 && index < map.extents[d];
-                element += index * map.strides[d];
-            }
-            visit(swizzled(first + line * line_bytes + e * map.size, line_bytes), inside ? element : nullptr);
-        }
-        int d = 1;
-        for (; im2col && d < rank - 1; ++d) {
-            if ((place[d] += map.steps[d - 1]) < map.extents[d] + map.upper[d - 1]) break;
-            place[d] = map.lower[d - 1];
-        }
-        if (!im2col || d == rank - 1) ++place[d];
-        if (map.pair_axis && line % 2) place[1] -= 2, ++place[map.pair_axis];
-    }
-}
-
-void run_cluster(const Work& kernel, unsigned first_block, const Dim3& block, unsigned shared_bytes) {
-    constexpr unsigned STACK = 1 << 15;
-    static std::vector<char> stacks;
-    static const Work* body;
-    std::vector<Thread> threads(cluster_blocks * block_threads);
-    body = &kernel, stacks.resize(threads.size() * STACK), meetings.clear(), phases.clear();
-    running.assign(cluster_blocks, block_threads);
-    shared.assign(cluster_blocks, std::vector<unsigned char>(shared_bytes, 0xFF));
-    for (unsigned i = 0; i < threads.size(); ++i) {
-        Thread& thread = threads[i];
-        thread.rank = i / block_threads, thread.number = i % block_threads;
-        thread.index = {thread.number % block.x, thread.number / block.x, 0},
-        thread.block = {first_block + thread.rank, 0, 0};
-        getcontext(&thread.context);
-        thread.context.uc_stack = {&stacks[i * STACK], 0, STACK}, thread.context.uc_link = &scheduler;
-        makecontext(&thread.context, +[] { (*body)(), self->done = true, --running[self->rank]; }, 0);
-    }
-    for (bool moved = true; std::exchange(moved, false);) {
-        for (Thread& thread : threads) {
-            if (fault || thread.done || (thread.ready && !thread.ready())) continue;
-            self = &thread, threadIdx = thread.index, blockIdx = thread.block, moved = true;
-            swapcontext(&scheduler, &thread.context);
-        }
-    }
-    for (const Thread& thread : threads)
-        if (!fault && (!thread.done || !thread.stores.empty() || !thread.copies.empty()))
-            fault = "a deadlock, or a copy that outlives its block";
-}
-
-template <class... Parameters, size_t... I>
-void call(void (*kernel)(Parameters...), void** args, std::index_sequence<I...>) {
-    const auto read = [&](auto value, size_t i) { return std::memcpy(&value, args[i], sizeof value), value; };
-    kernel(read(Parameters{}, I)...);
-}
 
 // `sizes` are the blocks, the block's x and y, the cluster's blocks and the shared bytes. Gives any fault.
-template <class... Parameters> const char* launch(void (*kernel)(Parameters...), void** args, const unsigned* sizes) {
-    gridDim = {sizes[0], 1, 1}, block_threads = sizes[1] * sizes[2], cluster_blocks = sizes[3];
-    const Work body = [&] { call(kernel, args, std::index_sequence_for<Parameters...>{}); };
-    for (unsigned block = 0; block < sizes[0] && !fault; block += cluster_blocks)
-        run_cluster(body, block, {sizes[1], sizes[2], 1}, sizes[4]);
-    return fault;
+const char* launch(void (*kernel)(void**), void** args, const unsigned* sizes);
+unsigned char* at(unsigned address, unsigned size);
+void sync_role(unsigned threads);
+void load_box(const void* map, int rank, bool im2col, bool to_pair, const int* corner, unsigned to, unsigned barrier);
+void store_box(const void* map, int rank, const int* corner, unsigned from);
+void wait_for_stores(unsigned left);
+void queue(const Product& product);
+void wait_for_products(unsigned left);
+// The DEPTH_BYTES of a row of the tile that a descriptor names, whose elements have this size.
+void read_row(unsigned long long tile, bool transposed, unsigned row, unsigned size, void* elements);
+
+template <class Value> Value read(const void* bytes) {
+    Value value;
+    __builtin_memcpy(&value, bytes, sizeof value);
+    return value;
+}
+
+template <class... Parameters> void call(void (*kernel)(Parameters...), void** args) {
+    struct InOrder {  // braces evaluate from left to right
+        InOrder(void (*kernel)(Parameters...), const Parameters&... values) { kernel(values...); }
+    };
+    InOrder{kernel, read<Parameters>(*args++)...};
 }
 
 }  // namespace gpu
 
 namespace hiptune_cpu {
 constexpr int WARP_SIZE = 32;
-unsigned char* dynamic_shared() { return gpu::shared[gpu::self->rank].data(); }
-void warp_gather(const void*, void*, int) {
-    gpu::meet(gpu::self->rank, 2 + gpu::self->number / 32, 32);
-}  // only as a barrier
-void copy_async(void* to, const void* from, int size, bool valid) {
-    std::memset(to, 0xFF, size);  // what was there is gone at once, and the data comes late
-    gpu::self->copies.push_back([=] { valid ? std::memcpy(to, from, size) : std::memset(to, 0, size); });
-}
-void commit_async() {}
-void wait_async(int groups_left) {
-    if (groups_left) gpu::fail("a wait for only some copies, which this double cannot tell apart");
-    for (const gpu::Work& copy : std::exchange(gpu::self->copies, {})) copy();
-}
+unsigned char* dynamic_shared();
+void warp_gather(const void*, void*, int);
+void copy_async(void* to, const void* from, int size, bool valid);
+void commit_async();
+void wait_async(int groups_left);
 }  // namespace hiptune_cpu
 
-void __syncthreads() { gpu::meet(gpu::self->rank, 0, gpu::block_threads); }
+void __syncthreads();
 
 // What hopper.hip, tma.hip and wgmma.hip define on the real device.
 
 template <class Element, int N> struct Vector;
-unsigned char* aligned_shared_memory() { return hiptune_cpu::dynamic_shared(); }
-unsigned in_block(unsigned rank, unsigned address) { return rank * gpu::RANK_STEP + address % gpu::RANK_STEP; }
-unsigned shared_address(const void* pointer) {
-    return in_block(gpu::self->rank, (const unsigned char*)pointer - aligned_shared_memory());
-}
+inline unsigned char* aligned_shared_memory() { return hiptune_cpu::dynamic_shared(); }
+unsigned in_block(unsigned rank, unsigned address);
+unsigned shared_address(const void* pointer);
 template <class Element> Vector<Element, 4> load_from_cluster(unsigned address) {
     return *(Vector<Element, 4>*)gpu::at(address, 16);
 }
-void sync_cluster() { gpu::meet(-1, 0, gpu::cluster_blocks * gpu::block_threads); }
-void start_cluster() { sync_cluster(); }
-template <int COUNT> void sync_threads_of_role() { gpu::meet(gpu::self->rank, 1, COUNT); }
-unsigned warp_index() { return threadIdx.x / 32; }
-bool is_elected() { return threadIdx.x % 32 == 0; }
-void publish_to_copy_engine() {}
+void sync_cluster();
+inline void start_cluster() { sync_cluster(); }
+template <int COUNT> void sync_threads_of_role() { gpu::sync_role(COUNT); }
+inline unsigned warp_index() { return threadIdx.x / 32; }
+inline bool is_elected() { return threadIdx.x % 32 == 0; }
+inline void publish_to_copy_engine() {}
 template <int> void give_registers() {}
 template <int> void take_registers() {}
 
 struct Barrier {
     unsigned address;
 
-    void create(int arrivals) const { gpu::at(address, 8), gpu::phases[address] = {arrivals, arrivals, 0, 0}; }
-    void arrive() const { gpu::count(address, 1, 0); }
-    void arrive_in_block(unsigned rank) const { gpu::count(in_block(rank, address), 1, 0); }
-    void arrive_and_announce(int bytes) const { gpu::count(address, 1, bytes); }
-    void wait(int parity) const {
-        gpu::wait_until([&phase = gpu::phases.at(address), parity] { return phase.parity != parity; });
-    }
+    void create(int arrivals) const;
+    void arrive() const;
+    void arrive_in_block(unsigned rank) const;
+    void arrive_and_announce(int bytes) const;
+    void wait(int parity) const;
 };
 
 template <int RANK, bool IM2COL, bool TO_PAIR, class Map, class Corner>
-void load_box(const Map& opaque, const Corner& corner, unsigned to, unsigned barrier) {
-    const auto& map = (const gpu::Map&)opaque;
-    for (unsigned rank = TO_PAIR ? 0 : gpu::self->rank; rank <= (TO_PAIR ? 1 : gpu::self->rank); ++rank) {
-        gpu::each_element(map, RANK, IM2COL, corner.at, in_block(rank, to), [&](unsigned address, const void* element) {
-            unsigned bits = 0;
-            if (element) std::memcpy(&bits, element, map.size);
-            if (map.tf32) bits = (bits + 0x1000) & ~0x1fffu;
-            std::memcpy(gpu::at(address, map.size), &bits, map.size);
-        });
-        gpu::count(in_block(rank, barrier), 0, -map.box[0] * map.box[1] * map.size);
-    }
+void load_box(const Map& map, const Corner& corner, unsigned to, unsigned barrier) {
+    gpu::load_box(&map, RANK, IM2COL, TO_PAIR, corner.at, to, barrier);
 }
 
-template <int RANK, class Map, class Corner> void store_box(const Map& opaque, const Corner& corner, unsigned from) {
-    gpu::self->stores.push_back([map = (const gpu::Map&)opaque, corner, from] {
-        gpu::each_element(map, RANK, false, corner.at, from, [&](unsigned address, void* element) {
-            if (element) std::memcpy(element, gpu::at(address, map.size), map.size);
-        });
-    });
+template <int RANK, class Map, class Corner> void store_box(const Map& map, const Corner& corner, unsigned from) {
+    gpu::store_box(&map, RANK, corner.at, from);
 }
 
-template <int LEFT> void wait_for_stores() {
-    for (auto& stores = gpu::self->stores; stores.size() > LEFT; stores.pop_front()) stores.front()();
-}
-
+template <int LEFT> void wait_for_stores() { gpu::wait_for_stores(LEFT); }
 template <class Map> void prefetch(const Map&) {}
 template <class Sums> void fence_accumulators(Sums&) {}
-void begin_wgmma_group() { gpu::self->products.emplace_back(); }
-void end_wgmma_group() {}
-
-template <int LEFT> void wait_for_wgmma() {
-    for (auto& groups = gpu::self->products; groups.size() > LEFT; groups.pop_front())
-        for (const auto& product : groups.front()) product();
-    hiptune_cpu::warp_gather(nullptr, nullptr, 0);
-}
-
-template <class In> In described_element(unsigned long long tile, bool transposed, unsigned row, unsigned k) {
-    const unsigned line_bytes = 256 >> (tile >> 62), leading = (tile >> 16 & 0x3fff) * 16;
-    const unsigned stride = (tile >> 32 & 0x3fff) * 16;
-    const unsigned line = transposed ? k : row, across = (transposed ? row : k) * sizeof(In);
-    const unsigned offset =
-        line / 8 * stride + line % 8 * line_bytes + across / line_bytes * leading + across % line_bytes;
-    return *(In*)gpu::at(in_block(gpu::self->rank, gpu::swizzled((tile & 0x3fff) * 16 + offset, line_bytes)),
-                         sizeof(In));
-}
+void begin_wgmma_group();
+inline void end_wgmma_group() {}
+template <int LEFT> void wait_for_wgmma() { gpu::wait_for_products(LEFT); }
 
 // Defined by hopper_double.py, after the kernel's types.
 extern const int instruction_depth;
-float element_of_a(unsigned long long tile, unsigned row, unsigned k);
-float element_of_b(unsigned long long tile, unsigned row, unsigned k);
+void row_of_a(unsigned long long tile, unsigned row, float* values);
+void row_of_b(unsigned long long tile, unsigned row, float* values);
 float kept_by_the_unit(float sum);
+
+template <class Sum, int COUNT> void multiply_tiles(const gpu::Product& product) {
+    const unsigned thread = threadIdx.x % 128;
+    float left[2][gpu::DEPTH_BYTES], right[gpu::DEPTH_BYTES];
+    for (unsigned half = 0; half < 2; ++half)
+        row_of_a(product.a, thread / 32 * 16 + half * 8 + thread % 32 / 4, left[half]);
+    for (unsigned e = 0; e < 2 * COUNT; ++e) {
+        row_of_b(product.b, e / 2 * 8 + thread % 4 * 2 + e % 2, right);
+        for (unsigned half = 0; half < 2; ++half) {
+            Sum& held = ((Vector<Sum, 4>*)product.sums)[e / 2].at[2 * half + e % 2];
+            Sum sum = product.adds ? held : 0;
+            for (int k = 0; k < instruction_depth; ++k) sum += Sum(left[half][k] * right[k]);
+            held = Sum(0.5) != 0 ? Sum(kept_by_the_unit(sum)) : sum;
+        }
+    }
+}
 
 template <class Sum, int COUNT>
 void wgmma(unsigned long long a, unsigned long long b, Vector<Sum, 4> (&sums)[COUNT], bool adds = true) {
-    gpu::self->products.back().push_back([a, b, &sums, adds, thread = threadIdx.x % 128] {
-        for (unsigned half = 0; half < 2; ++half) {
-            float left[32];
-            for (int k = 0; k < instruction_depth; ++k)
-                left[k] = element_of_a(a, thread / 32 * 16 + half * 8 + thread % 32 / 4, k);
-            for (unsigned e = 0; e < 2 * COUNT; ++e) {
-                Sum& sum = sums[e / 2].at[2 * half + e % 2];
-                if (!adds) sum = 0;
-                for (int k = 0; k < instruction_depth; ++k)
-                    sum += Sum(left[k] * element_of_b(b, e / 2 * 8 + thread % 4 * 2 + e % 2, k));
-                if constexpr (Sum(0.5) != 0) sum = kept_by_the_unit(sum);
-            }
-        }
-    });
+    gpu::queue({multiply_tiles<Sum, COUNT>, a, b, sums, adds});
 }

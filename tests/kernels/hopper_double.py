@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import platform
 import re
 import shutil
 import struct
@@ -15,19 +16,26 @@ import pytest
 from hiptune.devices.targets import describe
 
 _FOOTER = """
-const int instruction_depth = 32 / sizeof(ElementA);
-float element_of_a(unsigned long long tile, unsigned row, unsigned k) {
-    return widen(described_element<ElementA>(tile, TRANSPOSE_A, row, k));
+const int instruction_depth = gpu::DEPTH_BYTES / sizeof(ElementA);
+template <class In> void widened_row(unsigned long long tile, bool transposed, unsigned row, float* values) {
+    In elements[instruction_depth];
+    gpu::read_row(tile, transposed, row, sizeof(In), elements);
+    for (int k = 0; k < instruction_depth; ++k) values[k] = widen(elements[k]);
 }
-float element_of_b(unsigned long long tile, unsigned row, unsigned k) {
-    return widen(described_element<ElementB>(tile, TRANSPOSE_B, row, k));
-}
+void row_of_a(unsigned long long tile, unsigned row, float* to) { widened_row<ElementA>(tile, TRANSPOSE_A, row, to); }
+void row_of_b(unsigned long long tile, unsigned row, float* to) { widened_row<ElementB>(tile, TRANSPOSE_B, row, to); }
 // Sums of fp8 keep 13 bits of fraction.
 float kept_by_the_unit(float sum) {
     return bit_cast<float>(bit_cast<unsigned>(sum) & (sizeof(ElementA) == 1 ? ~0x3ffu : ~0u));
 }
-#define EXPORT(K) extern "C" auto run_##K(void** args, unsigned* sizes) { return gpu::launch(K, args, sizes); }
+#define EXPORT(K) extern "C" [[gnu::visibility("default")]] auto run_##K(void** args, unsigned* sizes) { \\
+    return gpu::launch([](void** values) { gpu::call(K, values); }, args, sizes); \\
+}
 """
+_HEADER = Path(__file__).with_suffix(".h")
+_COMPILER = ["c++", "-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-Wno-psabi", "-fPIC", "-pipe"]
+_COMPILER += ["-fvisibility=hidden", "-fno-gnu-unique"]  # the CPU backend's runtime has the same names
+_COMPILER += ["-march=native", "-ffp-contract=off"] if platform.machine() == "x86_64" else []  # for fp16 conversions
 
 
 class HopperDouble:
@@ -39,6 +47,9 @@ class HopperDouble:
         if not shutil.which("c++"):
             pytest.skip("needs the system's C++ compiler, to build a double of a Hopper GPU")
         self._memories = {}
+        self._folder = tempfile.TemporaryDirectory()
+        self._machine = f"{self._folder.name}/machine.o"
+        subprocess.run([*_COMPILER, "-O2", "-c", _HEADER.with_suffix(".cpp"), "-o", self._machine], check=True)
 
     def allocate(self, size):
         memory = np.empty(size + 256, np.uint8)
@@ -57,11 +68,9 @@ class HopperDouble:
 
     def load_source(self, source):
         exports = (f"EXPORT({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", source, re.MULTILINE))
-        header = Path(__file__).with_suffix(".h")
         with tempfile.TemporaryDirectory() as folder:
-            options = ["-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-Wno-psabi", "-shared", "-fPIC"]
-            options += ["-fno-gnu-unique", "-Wl,-Bsymbolic"]  # the CPU backend's runtime has the same names
-            command = ["c++", *options, "-include", header, "-x", "c++", "-", "-o", f"{folder}/kernel.so"]
+            files = [self._machine, "-include", _HEADER, "-x", "c++", "-"]
+            command = [*_COMPILER, "-shared", *files, "-o", f"{folder}/kernel.so"]
             subprocess.run(command, input=source + _FOOTER + "".join(exports), text=True, check=True)
             return _Module(ctypes.CDLL(f"{folder}/kernel.so"))
 
