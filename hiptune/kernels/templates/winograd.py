@@ -143,7 +143,8 @@ class _Planes:
         groups, k, depth = self.window.groups, self.window.group_k, prod(self._pieces) * self.window.group_c
         buffer = self._workspace.reserve(self._positions * groups * depth * k * _SIZE)
         batch = [Digit(self._positions * groups, depth * k)]
-        return _Stack(buffer, groups * depth * k, batch, Digit(k, 1), [Digit(depth, k)])
+        k_stride, depth_stride = (depth, 1) if self._gradient else (1, k)
+        return _Stack(buffer, groups * depth * k, batch, Digit(k, k_stride), [Digit(depth, depth_stride)])
 
     def _image_stack(self, grid: Sequence[int], channels: int) -> _Stack:
         groups, pitch = self.window.groups, _pitch(grid)
@@ -165,7 +166,7 @@ class _Planes:
         pieces = (Digit(count, digit.stride) for count, digit in zip(self._pieces, x.tiles[1:], strict=True))
         x_patches, y_patches, inside = self._patch_axis(x), self._patch_axis(y), [*pieces, x.channels]
         if self._gradient:
-            return Product(x.view(inside, x_patches), y.view([y.channels], y_patches), w.view(w.tiles, [w.channels]))
+            return Product(y.view([y.channels], y_patches), x.view(inside, x_patches), w.view([w.channels], w.tiles))
         windows, filters = x.view(x_patches, inside), w.view([w.channels], w.tiles)
         if self.window.channels_last:
             return Product(windows, filters, y.view(y_patches, [y.channels]))

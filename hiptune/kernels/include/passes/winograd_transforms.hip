@@ -131,16 +131,19 @@ template <Part KIND_> struct ImageSite {
     }
 };
 
-// A plane of filters lies as [group][piece][c][k].
+// A plane of filters lies as [group][piece][c][k], which the product reads best. A gradient's lies as
+// [group][k][piece][c], so that neighbouring threads write neighbouring filters.
 struct FilterSite {
     static constexpr Part KIND = FILTER;
-    static constexpr Unsigned PIECES = TAPS_D * PIECES_H * PIECES_W, PER_PIECE = Unsigned(GROUP_C) * GROUP_K;
-    static constexpr long long COUNT = (long long)GROUPS * PIECES * PER_PIECE;
-    Unsigned index;
+    static constexpr Unsigned PIECES = TAPS_D * PIECES_H * PIECES_W, DEPTH = PIECES * GROUP_C;
+    static constexpr long long COUNT = (long long)GROUPS * DEPTH * GROUP_K;
+    Unsigned group, k, depth;
     int h, w;
 
     DEVICE explicit FilterSite(Unsigned index)
-        : index(index), h(index / PER_PIECE / PIECES_W % PIECES_H * PATCH_H), w(index / PER_PIECE % PIECES_W * PATCH_W) {}
+        : group(index / (DEPTH * GROUP_K)), k((WEIGHT_GRADIENT ? index / DEPTH : index) % GROUP_K),
+          depth((WEIGHT_GRADIENT ? index : index / GROUP_K) % DEPTH),
+          h(depth / GROUP_C / PIECES_W % PIECES_H * PATCH_H), w(depth / GROUP_C % PIECES_W * PATCH_W) {}
 
     // Where pieces overlap, the tap belongs to the later one.
     DEVICE bool has(int i, int j) const {
@@ -149,10 +152,9 @@ struct FilterSite {
     }
 
     DEVICE Index offset(int i, int j) const {
-        return W_ORIGIN + Index(index / (PIECES * PER_PIECE)) * W_STRIDE_G +
-               Index(index / GROUP_K % GROUP_C) * W_STRIDE_C + Index(index % GROUP_K) * W_STRIDE_K +
-               Index(index / PER_PIECE % PIECES / (PIECES_H * PIECES_W)) * W_STRIDE_D + (h + i) * Index(W_STRIDE_H) +
-               (w + j) * Index(W_STRIDE_W);
+        const Index d = depth / (PIECES_H * PIECES_W * GROUP_C), c = depth % GROUP_C;
+        return W_ORIGIN + Index(group) * W_STRIDE_G + Index(k) * W_STRIDE_K + c * W_STRIDE_C + d * W_STRIDE_D +
+               (h + i) * Index(W_STRIDE_H) + (w + j) * Index(W_STRIDE_W);
     }
 };
 
