@@ -83,7 +83,7 @@ class Planes:
     def shared_bytes(self) -> Any:
         row = ceil_div(self.width * self.source.element_bytes, VECTOR_BYTES) | 1
         skew = 1 if self.source.along_w else np.clip(8 * self.vector // self.channels, 1, 4)
-        return (self.channels * (self.height * row | 1) + self.channels // 8 * skew) * VECTOR_BYTES
+        return (self.channels * ((self.height * row) | 1) + self.channels // 8 * skew) * VECTOR_BYTES
 
     @property
     def instructions(self) -> Any:

@@ -3,14 +3,16 @@
 
 #include "memory.hip"
 
+CONSTANT int next_odd(int number) { return number | 1; }
+
 // One word from two of the 16-bit elements that some words hold.
 DEVICE unsigned halves(const unsigned* words, int low, int high) {
     const unsigned a = words[low / 2], b = words[high / 2];
     if (low % 2 == 0 && high == low + 1) return a;
 #if HIPTUNE_NVIDIA
-    return __byte_perm(a, b, (low % 2 ? 0x32 : 0x10) | (high % 2 ? 0x7600 : 0x5400));
+    return __byte_perm(a, b, (low % 2 == 1 ? 0x32 : 0x10) | (high % 2 == 1 ? 0x7600 : 0x5400));
 #else
-    return (low % 2 ? a >> 16 : a & 0xffff) | (high % 2 ? b & 0xffff0000 : b << 16);
+    return (low % 2 == 1 ? a >> 16 : a & 0xffff) | (high % 2 == 1 ? b & 0xffff0000 : b << 16);
 #endif
 }
 
@@ -32,7 +34,7 @@ template <class Image, int CHANNELS, int HEIGHT, int WIDTH, int THREADS, int LAN
 
     // Rows and channels start an odd number of 16-byte units apart, so eight neighbours lie in different banks.
     // SKEW does the same for channels that are eight apart.
-    static constexpr int ROW = (ceil_div(WIDTH, UNIT) | 1) * UNIT, PLANE = (HEIGHT * ROW / UNIT | 1) * UNIT;
+    static constexpr int ROW = next_odd(ceil_div(WIDTH, UNIT)) * UNIT, PLANE = next_odd(HEIGHT * ROW / UNIT) * UNIT;
     static constexpr int SKEW = UNIT * (Image::ALONG_W ? 1 : larger(1, smaller(8 * VECTOR / CHANNELS, 4)));
     static constexpr int SIZE = CHANNELS * PLANE + CHANNELS / 8 * SKEW;
 
