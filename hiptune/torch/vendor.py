@@ -37,7 +37,13 @@ def random_tensor(operand: Operand, device: str) -> Tensor:
     dtype = getattr(torch, operand.dtype.array_type)
     drawn = dtype if dtype.is_floating_point and operand.dtype.size > 1 else torch.float16
     memory = torch.randn(operand.span, dtype=drawn, device=device)
-    if operand.fill.rule == "scales":
+    if operand.dtype is DType.E8M0:
+        memory = memory.random_(119, 122)
+    elif operand.dtype.bits == 4:
+        memory = memory.random_(256)
+    elif operand.fill.rule == "zero_points":
+        memory = memory.random_(operand.fill.low, operand.fill.high + 1)
+    elif operand.fill.rule == "scales":
         memory = 0.01 * (1 + memory.abs())
     elif operand.dtype.is_integer:
         memory = (40 * memory).clamp(-127, 127)
@@ -125,8 +131,8 @@ def _compiled_finish() -> Callable[..., Tensor]:
 
 
 def _gemm(problem: Gemm, operands: Operands) -> Product:
-    if (problem.b_dtype or problem.dtype).bits != problem.dtype.bits:
-        raise NoSuchCall("no call is known for weights that are narrower than a")
+    if problem.is_weight_only:
+        return _int4(problem, operands)
     if problem.dtype.size == 1:
         if problem.batch > 1:
             raise NoSuchCall("PyTorch has no batched product of 8-bit matrices")
@@ -154,6 +160,21 @@ def _gemm(problem: Gemm, operands: Operands) -> Product:
     else:
         product = partial(multiply, a, b)
     return (lambda: product()[None]) if single else product, _steps(problem, operands, done)
+
+
+def _int4(problem: Gemm, operands: Operands) -> Product:
+    """PyTorch wants the weights in an order of its own, and adds an offset where we take a zero point off."""
+    if (problem.b_dtype, problem.b_scale, problem.batch, problem.out_dtype) != (DType.INT4, "group", 1, None):
+        raise NoSuchCall("the only call known for weights narrower than a takes one int4 matrix with group scales")
+    a, rows, scales = operands["a"][0].contiguous(), operands["b"][0].T.contiguous(), operands["b_scale"][0]
+    zeros = operands["b_zero"][0].to(scales.dtype) if problem.b_zero else 8
+    groups = torch.stack([scales, (8 - zeros) * scales], dim=2).contiguous()
+    if a.is_cuda:
+        multiply, packed = torch._weight_int4pack_mm, torch._convert_weight_to_int4pack(rows << 4 | rows >> 4, 8)
+    else:
+        values = torch.stack([rows & 15, rows >> 4], dim=2).flatten(1).int()
+        multiply, packed = torch._weight_int4pack_mm_for_cpu, torch._convert_weight_to_int4pack_for_cpu(values, 1)
+    return lambda: multiply(a, packed, problem.scale_depth, groups)[None], _steps(problem, operands)
 
 
 def _int8(problem: Gemm, operands: Operands) -> Product:

@@ -13,6 +13,7 @@ from tests import oracle, problems
 LINEAR = {"op": "gemm", "shape": "32x128x512", "trans_b": True}
 FP8, INT8 = LINEAR | {"dtype": "fp8_e4m3"}, LINEAR | {"dtype": "int8"}
 ROWS, BLOCKS = {"a_scale": "row", "b_scale": "column"}, {"a_scale": "block", "b_scale": "block"}
+INT4 = LINEAR | {"dtype": "bf16", "b_dtype": "int4", "b_scale": "group"}
 ANYWHERE = [
     LINEAR | {"gated": True, "activation": "silu", "bias": True, "beta": 0.5, "alpha": 0.25},
     LINEAR | {"dtype": "bf16", "activation": "gelu_tanh", "bias": True},
@@ -25,6 +26,8 @@ ANYWHERE = [
     FP8 | {"a_scale": "tensor", "b_scale": "tensor", "bias": True, "alpha": 500, "fast_accumulation": True},
     FP8 | ROWS | {"gated": True, "activation": "silu", "alpha": 100},
     FP8 | {"a_scale": "tensor", "b_scale": "column", "beta": 1, "alpha": 100},
+    INT4,
+    INT4 | {"b_zero": True, "group_size": 64, "bias": True},
 ]
 ON_A_GPU = [LINEAR | {"dtype": "bf16", "out_dtype": "fp32", "bias": True}, FP8 | BLOCKS, FP8 | {"a_scale": "block"}]
 
@@ -60,7 +63,12 @@ def test_on_a_gpu_with_a_compiled_epilogue(fields):
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
-    [(FP8 | {"batch": 2}, "batched"), (INT8 | BLOCKS, "block scales"), (FP8 | ROWS | {"a_scale": "block"}, "column")],
+    [
+        (FP8 | {"batch": 2}, "batched"),
+        (INT8 | BLOCKS, "block scales"),
+        (FP8 | ROWS | {"a_scale": "block"}, "column"),
+        (INT4 | {"b_dtype": "mxfp4"}, "int4"),
+    ],
 )
 def test_what_the_vendor_lacks_is_named(fields, cause):
     with pytest.raises(vendor.NoSuchCall, match=cause):
