@@ -9,6 +9,7 @@ import numpy as np
 TYPES = {"fp64": np.float64, "fp32": np.float32, "tf32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 TYPES |= {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2, "int8": np.int8, "int32": np.int32}
 TYPES |= {"fp8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz, "fp8_e5m2fnuz": ml_dtypes.float8_e5m2fnuz}
+TYPES |= dict.fromkeys(["int4", "mxfp4", "e8m0", "uint8"], np.uint8)
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -28,7 +29,7 @@ def compute(problem, inputs):
     if problem.op == "im2col":
         return _im2col(problem, inputs["x"])
     if problem.op == "gemm":
-        product, bias_shape = _scaled(problem, inputs, "a") @ _scaled(problem, inputs, "b"), (-1,)
+        product, bias_shape = scaled(problem, inputs, "a") @ scaled(problem, inputs, "b"), (-1,)
     else:
         product, bias_shape = _conv(problem, inputs), (-1, *[1] * problem.rank)
     bias = inputs["bias"].reshape(bias_shape) if problem.bias else 0
@@ -39,11 +40,21 @@ def compute(problem, inputs):
     return activation(problem.alpha * product + addend + bias)
 
 
-def _scaled(problem, inputs, name):
-    values, scales = inputs[name], inputs.get(f"{name}_scale", 1)
-    if getattr(problem, f"{name}_scale") == "block":
-        scales = np.kron(scales, np.ones((128 if name == "b" else 1, 128)))[:, : values.shape[1], : values.shape[2]]
-    return values * scales
+def scaled(problem, inputs, name):
+    values, scales, zeros = inputs[name], inputs.get(f"{name}_scale", 1), 0
+    if name == "b" and problem.b_dtype in ("int4", "mxfp4"):
+        values = np.stack([values % 16, values // 16], axis=2).reshape(len(values), problem.k, -1)
+        zeros = 8
+        if problem.b_dtype == "mxfp4":
+            values, scales, zeros = values.astype(np.uint8).view(ml_dtypes.float4_e2m1fn), 2 ** (scales - 127), 0
+    zeros, kind = inputs.get(f"{name}_zero", zeros), getattr(problem, f"{name}_scale")
+    if kind in ("block", "group"):
+        shared = (128 if name == "b" else 1, 128) if kind == "block" else (problem.k // scales.shape[1], 1)
+        scales, zeros = (
+            np.kron(it, np.ones(shared))[:, : values.shape[1], : values.shape[2]]
+            for it in np.broadcast_arrays(scales, zeros)
+        )
+    return (values.astype(np.float64) - zeros) * scales
 
 
 def _padded(problem, x):

@@ -60,15 +60,16 @@ def poisoned(operand):
     return np.full(operand.span_bytes, 0xFF, np.uint8).view(TYPES[operand.dtype])
 
 
-def run(device, program, draw, in_place=False):
-    """Fill the inputs with `draw(shape)`, leaving NaN in their gaps. Gives them by name, and the output's memory.
+def run(device, program, draw, in_place=False, given=None):
+    """Fill the inputs not `given` with `draw(shape)`, and their gaps with NaN. Gives them and the output's memory.
 
     Allocations have their exact sizes, so that guard pages and compute-sanitizer see every overrun.
     """
     *inputs, output = program.plan.operands
     memories = {operand.name: poisoned(operand) for operand in program.plan.operands}
     for operand in inputs:
-        strided(memories[operand.name], operand)[...] = draw(operand.shape)
+        values = given[operand.name] if operand.name in (given or {}) else draw(operand.shape)
+        strided(memories[operand.name], operand)[...] = values
     memories["workspace"] = np.full(program.plan.workspace_bytes, 0xFF, np.uint8)
     with ExitStack() as owner:
         addresses = {name: device.allocate(memory.nbytes) for name, memory in memories.items()}

@@ -24,6 +24,9 @@ _ELEMENTS = {
     DType.INT8: "signed char",
     DType.UINT8: "unsigned char",
     DType.INT32: "int",
+    DType.INT4: "Int4x2",
+    DType.MXFP4: "Fp4x2",
+    DType.E8M0: "E8M0",
 }
 
 

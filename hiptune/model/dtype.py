@@ -60,6 +60,7 @@ HALF_TYPES = (DType.FP16, DType.BF16)
 # The 8-bit types in the families that can be multiplied with each other.
 BYTE_FAMILIES = ((DType.FP8_E4M3, DType.FP8_E5M2), (DType.FP8_E4M3FNUZ, DType.FP8_E5M2FNUZ), (DType.INT8,))
 BYTE_TYPES = tuple(dtype for family in BYTE_FAMILIES for dtype in family)
+WEIGHT_TYPES = (*BYTE_TYPES, DType.INT4, DType.MXFP4)  # which can be multiplied with a half type
 
 _ALIASES = {
     "f64": "fp64", "double": "fp64",

@@ -38,11 +38,11 @@ def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
 class Fill(Record):
     """What a check puts into an input.
 
-    `values` are any numbers of its type, and `scales` positive ones. `integers`, such as indices and zero points, lie
-    from `low` to `high`. So do `offsets`, which never fall.
+    `values` are any numbers of its type, and `scales` positive ones. `integers`, such as indices, lie from `low` to
+    `high`. So do `offsets`, which never fall, and `zero_points`, which are taken off another input's values.
     """
 
-    rule: Literal["values", "scales", "integers", "offsets"] = "values"
+    rule: Literal["values", "scales", "integers", "offsets", "zero_points"] = "values"
     low: int = 0
     high: int = 0
 

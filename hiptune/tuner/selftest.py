@@ -18,6 +18,7 @@ from hiptune.tuner.check import check_all
 _PROBLEMS: list[dict[str, Any]] = [
     {"op": "gemm", "shape": "2x70x67x37", "beta": 1, "bias": True, "activation": "relu"},
     {"op": "gemm", "shape": "40x48x72", "dtype": "fp16", "trans_b": True},
+    {"op": "gemm", "shape": "5x40x128", "dtype": "bf16", "b_dtype": "int4", "b_scale": "group", "trans_b": True},
     {"op": "conv", "shape": "2x8x11x10,12x8x3x3", "pad": 1},
     {"op": "conv", "shape": "2x3x13x12,20x3x3x3", "stride": 2, "dtype": "fp16"},
     {"op": "conv", "shape": "2x16x7x6,24x16x1x1", "dtype": "bf16", "layout": "nhwc"},

@@ -62,5 +62,10 @@ def tolerance(dtype: DType, method: Method, terms: int, integers: bool, narrow_t
     return Tolerance(_WINOGRAD_GROWTH[method] * relative, square * sqrt(terms))
 
 
+def with_rounded_weights(bound: Tolerance, dtype: DType) -> Tolerance:
+    """Each term may be off by one roundoff of `dtype`, and is by 0.4 on average. No sum strays ten times as far."""
+    return Tolerance(bound.relative + 4 / exact_range(dtype), bound.least_size)
+
+
 def _is_cut_off(dtype: DType) -> bool:
     return dtype.size == 2 or dtype is DType.TF32 or dtype.is_fp8

@@ -38,14 +38,15 @@ FUNCTION double random_integer(Long seed, Long index) {
     return bits >> 63 ? -magnitude : magnitude;
 }
 
-enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS };
+enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS, FILL_ZERO_POINTS };
 
 // An input that starts START bytes into `inputs`, with the rule that fills it.
 //
 // A value depends only on its address, so elements that share one agree. To keep long sums of half types small, the
 // first input repeats along a summed AXIS with a PERIOD, and the second comes back NEGATED after its own, save for a
 // FREE_FRACTION of its elements. Terms then cancel in distant pairs, and none is zero. Scales that change along
-// that axis repeat too.
+// that axis repeat too, and zero points come back negated. Where one zero point holds for the whole axis, the two
+// inputs change roles.
 //
 // The first LARGE_TERMS of each period are 4096 times the others. They cancel without a trace in fp32, but an fp8
 // unit's narrow accumulator that still holds them loses the terms that follow.
@@ -57,7 +58,7 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         constexpr Long MIDDLE = (LOW + HIGH + 1) / 2;
         const Bits bits = random_bits(seed, address(element));
         if (RULE == FILL_SCALES && !integers) return 0.5 + 1.5 * random_fraction(seed, address(element));
-        if (RULE == FILL_INTEGERS) return LOW + Long(bits % (HIGH - LOW + 1));
+        if (RULE == FILL_INTEGERS || (RULE == FILL_ZERO_POINTS && !integers)) return LOW + Long(bits % (HIGH - LOW + 1));
         if (RULE == FILL_OFFSETS) {  // every third group is empty, and the last ends at HIGH
             const Long group = element - (element % 3 == 1), share = 256 * group + random_bits(seed, group) % 256;
             return element == T::COUNT - 1 ? HIGH : LOW + (HIGH - LOW) * share / (256 * T::COUNT);
@@ -73,7 +74,10 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         if (NEGATED && !large && (laps > 1 || random_fraction(~seed, address(element)) < FREE_FRACTION)) laps = 0;
         const Long original = address(element - laps * PERIOD * T::template Along<AXIS>::PLACE);
         if (RULE == FILL_SCALES) return power_of_two(LOW + Long(random_bits(seed, original) % (HIGH - LOW + 1)));
-        return MIDDLE + (NEGATED && laps ? -1 : 1) * (large ? 64 : 1) * random_integer(seed, original);
+        const int sign = NEGATED && laps ? -1 : 1;
+        if (RULE == FILL_ZERO_POINTS)  // never equal to a value
+            return MIDDLE + sign * (MAGNITUDE + 1) * (int(random_bits(seed, original) % 3) - 1);
+        return MIDDLE + sign * (large ? 64 : 1) * random_integer(seed, original);
     }
 
     static FUNCTION void fill(Byte* inputs, Long seed, bool integers) {

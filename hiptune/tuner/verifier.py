@@ -11,7 +11,7 @@ from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
 from hiptune.tuner.buffers import POISON, Buffers, input_sizes
 from hiptune.tuner.judge import FRESH, NOTHING, PLAUSIBLE, Judge, Run, Setting, WrongResult
-from hiptune.tuner.tolerance import Tolerance, tolerance
+from hiptune.tuner.tolerance import Tolerance, tolerance, with_rounded_weights
 from hiptune.tuner.verifier_source import FULL_REFERENCE_FLOPS, THREADS, projections, projects
 
 _FINDINGS, _VALUES = struct.Struct("5q"), struct.Struct("3d")
@@ -62,6 +62,8 @@ class Verifier(Judge):
             self._holds_integers = integers
             self._restore_inputs()
         bound = tolerance(self._problem.dtype, method, self._naive.terms, integers, self._naive.narrow_terms)
+        if self._naive.rounds_weights and not integers:
+            bound = with_rounded_weights(bound, self._problem.dtype)
         if all(operand.dtype.is_integer for operand in self._problem.operands):
             bound = Tolerance(0.0)
         if isinstance(self._problem, Op) and (own := self._problem.error_bound):

@@ -97,7 +97,9 @@ def _input_constants(problem: Problem, naive: Reference) -> Constants:
     magnitude = largest_integer(result_type, naive.terms)
     axes = [axis for axis in naive.summed if axis.extent >= 2 * axis.block and b.strides[axis.b_axis]]
     block_scales = {name: at for axis in naive.summed for name, at in axis.scale_axes.items()}
-    size = mean_square(magnitude) * _BLOCK_SCALE_SIZE ** len(block_scales)
+    zeros = {operand.name for operand in naive.inputs if operand.fill.rule == "zero_points"}
+    size = mean_square(magnitude) * _BLOCK_SCALE_SIZE ** len(block_scales.keys() - zeros)
+    size *= (1 + 2 / 3 * (magnitude + 1) ** 2 / mean_square(magnitude)) ** (len(zeros) / 2)
     affordable_terms = (exact_range(result_type) / _SIGMAS / size) ** 2
     probes = a.dtype.is_fp8 and naive.terms >= 4 * naive.narrow_terms > 0
     if (naive.terms <= affordable_terms and not probes) or not axes or _shares_addresses(a) or _shares_addresses(b):
@@ -105,9 +107,10 @@ def _input_constants(problem: Problem, naive: Reference) -> Constants:
     # Halves of an even extent cancel whole; of an odd one, the longest leaves the least over.
     axis = max(axes, key=lambda axis: (axis.extent % 2 == 0 and axis.a_axis == 1, axis.extent))
     blocks, places = axis.extent // 2 // axis.block, starts(input_sizes(problem))
-    repeats = {name: (at, blocks, False) for name, at in axis.scale_axes.items()}
-    repeats[a.name] = (axis.a_axis, blocks * axis.block * axis.a_step, False)
-    repeats[b.name] = (axis.b_axis, blocks * axis.block, True)
+    repeats = {name: (at, blocks, name in zeros) for name, at in axis.scale_axes.items()}
+    negates_b = zeros <= block_scales.keys()
+    repeats[a.name] = (axis.a_axis, blocks * axis.block * axis.a_step, not negates_b)
+    repeats[b.name] = (axis.b_axis, blocks * axis.block, negates_b)
 
     def filled(operand: Operand) -> Alias:
         fill, repeat = operand.fill, repeats.get(operand.name, (0, 0, False))

@@ -1,4 +1,4 @@
-"""The fields of 8-bit, mixed and gated products."""
+"""The fields of quantized, mixed and gated products."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from hiptune.model.ops import parse_problem
 
 GEMM = {"op": "gemm", "shape": "5x300x200"}
 FP8 = GEMM | {"dtype": "fp8_e4m3"}
+INT4 = GEMM | {"shape": "5x300x256", "dtype": "bf16", "b_dtype": "int4", "b_scale": "group"}
 
 
 def described(fields):
@@ -46,6 +47,21 @@ def test_operands_come_in_order_and_scales_lie_as_their_operand_does():
     ]
 
 
+def test_4_bit_weights_count_bytes_and_their_zero_points_lie_as_their_scales_do():
+    operands = described(INT4 | {"trans_b": True, "group_size": 64, "b_zero": True})
+    assert list(operands.items())[1:4] == [
+        ("b", ("int4", (1, 128, 300), (38400, 1, 128))),
+        ("b_scale", ("bf16", (1, 4, 300), (1200, 1, 4))),
+        ("b_zero", ("uint8", (1, 4, 300), (1200, 1, 4))),
+    ]
+    assert described(INT4 | {"b_dtype": "mxfp4"})["b_scale"] == ("e8m0", (1, 8, 300), (2400, 300, 1))
+
+
+def test_quantized_weights_are_an_extension_of_their_own_and_the_usual_group_size_is_none():
+    plain, spelled = parse_problem(INT4), parse_problem(INT4 | {"group_size": 128})
+    assert (spelled.key, spelled.extensions) == (plain.key, {"b_dtype", "b_scale", "weight_only"})
+
+
 def test_a_gate_doubles_the_weights_their_scales_and_the_bias():
     operands = described(FP8 | {"gated": True, "b_scale": "column", "bias": True})
     shapes = [operands[name][1] for name in ("b", "b_scale", "bias", "out")]
@@ -67,6 +83,19 @@ def test_a_gate_doubles_the_weights_their_scales_and_the_bias():
         (GEMM | {"dtype": "int8", "fast_accumulation": True}, "fast_accumulation", "only to fp8"),
         (GEMM | {"dtype": "int8", "bias": True}, "bias", "set out_dtype to bf16"),
         (GEMM | {"dtype": "int8", "a_scale": "row", "out_dtype": "int32"}, "out_dtype", "scales it must be bf16"),
+        (GEMM | {"dtype": "fp16", "b_scale": "column"}, "b_scale", "must be none"),
+        (GEMM | {"b_dtype": "int8"}, "b_dtype", "must be fp32"),
+        (GEMM | {"dtype": "int4"}, "dtype", "fp16"),
+        (INT4 | {"dtype": "int8"}, "b_dtype", "must be int8"),
+        (INT4 | {"shape": "5x300x255"}, "k", "must be even"),
+        (INT4 | {"shape": "5x300x192"}, "group_size", "divides k"),
+        (INT4 | {"group_size": 8}, "group_size", "from 16 to 256"),
+        (INT4 | {"group_size": 0}, "group_size", "from 16 to 256"),
+        (INT4 | {"b_scale": "column", "group_size": 64}, "group_size", "needs b_scale group"),
+        (INT4 | {"b_scale": "none", "b_zero": True}, "b_zero", "and a b_scale"),
+        (INT4 | {"b_dtype": "mxfp4", "b_zero": True}, "b_zero", "int4 or int8"),
+        (INT4 | {"b_dtype": "mxfp4", "b_scale": "column"}, "b_scale", "must be group"),
+        (FP8 | {"b_scale": "group"}, "b_scale", "fp16 or bf16"),
         ({"op": "conv", "shape": "1x4x8x8,4x4x3x3", "dtype": "int8"}, "dtype", "fp16"),
     ],
 )

@@ -6,6 +6,9 @@ enum class Fp8E4M3 : unsigned char {};
 enum class Fp8E5M2 : unsigned char {};
 enum class Fp8E4M3Fnuz : unsigned char {};
 enum class Fp8E5M2Fnuz : unsigned char {};
+enum class Int4x2 : unsigned char {};  // two values, the first in the low half
+enum class Fp4x2 : unsigned char {};
+enum class E8M0 : unsigned char {};
 
 template <class... Items> struct List {};
 
@@ -18,6 +21,7 @@ template <class Element, class Batch, class Rows, class Columns, class Frame, bo
 struct View;
 template <class A, class B, class C, class Bias, int SPLITS, long long PARTIALS> struct Product;
 template <class Values, class Scales> struct Scaled;
+template <class Values, class Scales, class Zero, int GROUP> struct Quantized;
 template <class From, class To> struct Copy;
 template <long long EXTENT, int SLOT, int STEP, int START> struct Coordinate;
 template <class Element, int RANK, bool IM2COL, int HEIGHT, int WIDTH, class Batch, class Lines, class Across>

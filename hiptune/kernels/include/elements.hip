@@ -35,6 +35,12 @@ DEVICE float widen(Fp8E5M2 value) { return widen(Half{(unsigned short)(unsigned(
 DEVICE float widen(Fp8E4M3Fnuz value) { return widen_fp8<3>(unsigned(value), 0x1p119f, unsigned(value) == 0x80); }
 DEVICE float widen(Fp8E5M2Fnuz value) { return widen_fp8<2>(unsigned(value), 0x1p111f, unsigned(value) == 0x80); }
 
+// A power of two. The smallest is subnormal in fp32, and all ones are a NaN.
+DEVICE float widen(E8M0 value) {
+    const unsigned exponent = unsigned(value);
+    return bit_cast<float>((exponent << 23) | (exponent == 0 || exponent == 0xff ? 1 << 22 : 0));
+}
+
 // Rounds to nearest, ties to even.
 DEVICE void narrow(double value, double& to) { to = value; }
 DEVICE void narrow(int value, int& to) { to = value; }

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from hiptune.kernels.planning import dequantizing
 from hiptune.kernels.planning.builder import INCLUDES, Builder
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, leaves_gaps
 from hiptune.kernels.planning.packing import Packing, products_of
-from hiptune.kernels.planning.product import GEMM_EXTENSIONS, Product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, WEIGHT_EXTENSIONS, Product
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -20,15 +21,15 @@ if TYPE_CHECKING:  # a change to one loop must not make the other's results stal
     from hiptune.kernels.planning.mma_loop import MmaLoop
     from hiptune.kernels.planning.wgmma_loop import WgmmaLoop
 
-PACK = {"pack": "1: first copy awkward operands to the workspace, aligned and with channels last"}
+PACK = {"pack": "1: first copy awkward operands to the workspace, aligned, with channels last and not quantized"}
 
 
 class MatrixTemplate(Template[Gemm | Conv]):
     loop: ClassVar["type[MmaLoop | WgmmaLoop]"]
     ops = ("gemm", "conv")
-    extensions = CONV_EXTENSIONS | GEMM_EXTENSIONS
+    extensions = CONV_EXTENSIONS | GEMM_EXTENSIONS | WEIGHT_EXTENSIONS
     starts_early = True
-    optional_includes = INCLUDES
+    optional_includes = (*INCLUDES, dequantizing.INCLUDE)
 
     def method(self, config: Config) -> Method:
         return "matrix"
@@ -43,12 +44,13 @@ class MatrixTemplate(Template[Gemm | Conv]):
         return self.loop(problem, device, products, reserved)
 
     def space(self, problem: Gemm | Conv, device: DeviceInfo) -> Space:
-        sources = [(products_of(problem), 0, 0.0)]
-        if packing := self._packing(problem):
-            sources.append((packing.products, packing.workspace_bytes, packing.estimate_us(device)))
+        packing = self._packing(problem)
+        sources = {} if packing.dequantizing else {0: (products_of(problem), 0, 0.0)}
+        if packing:
+            sources[1] = (packing.products, packing.workspace_bytes, packing.estimate_us(device))
         tables, estimates = [], []
         for variant in self.variants(problem, device):
-            for pack, (products, reserved, packing_us) in enumerate(sources):
+            for pack, (products, reserved, packing_us) in sources.items():
                 loop = self.planner(variant, problem, device, products, reserved)
                 if len(table := loop.table()):
                     tables.append(table.vary(pack=[pack], **{name: [value] for name, value in variant.items()}))
@@ -57,13 +59,13 @@ class MatrixTemplate(Template[Gemm | Conv]):
             return Space.empty(self.parameters)
         table = Table.joined(tables)
         names = [name for name in self.parameters if hasattr(table, name)]  # some are for one kind of device
-        traits = self.loop(problem, device, products_of(problem)).traits(table)
+        traits = self.loop(problem, device, sources[min(sources)][0]).traits(table)
         return table.ranked(names, np.concatenate(estimates), traits)
 
     def build(self, problem: Gemm | Conv, device: DeviceInfo, config: Config) -> Build:
         builder, packing = Builder(problem, device), self._packing(problem) if config["pack"] else None
         if packing:
-            packing.add_launch(builder)
+            packing.add_launches(builder)
         if isinstance(problem, Conv) and leaves_gaps(problem):
             builder.clear()
         products = packing.products if packing else products_of(problem)

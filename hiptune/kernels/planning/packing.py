@@ -1,6 +1,7 @@
 """Brings awkward operands into the shape that matrix instructions want: aligned, with the depth contiguous.
 
-An image becomes channels-last, and stays the size of an image. Any other operand becomes a dense matrix.
+An image becomes channels-last, and stays the size of an image. Any other operand becomes a dense matrix, and
+quantized weights become one of the tokens' type.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 from hiptune.kernels.planning.builder import Builder, Copy, copy_us
 from hiptune.kernels.planning.conv_views import conv_products
+from hiptune.kernels.planning.dequantizing import Dequantizing
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, round_up
 from hiptune.kernels.planning.product import Product, gemm_product
 from hiptune.kernels.planning.views import Digit, View, length, make_view
@@ -35,6 +37,11 @@ class Packing:
         self._workspace = Workspace()
         self._copies: list[Copy] = []
         self.products = products_of(problem, channels_last=True)
+        self.dequantizing: Dequantizing | None = None
+        if isinstance(problem, Gemm) and problem.is_weight_only:
+            self.dequantizing = Dequantizing(self.products[0])
+            self.products = [self.dequantizing.product]
+            self._workspace.reserve(self.dequantizing.size)
         self._sources = (self.products[0].a.buffer, self.products[0].b.buffer)
         windows = [p.windows for p in self.products if p.windows]
         image = windows[0].image if any(each.overlap for each in windows) else None
@@ -52,19 +59,24 @@ class Packing:
                 self._pack_image(image, side, padded)
 
     def __bool__(self) -> bool:
-        return bool(self._copies)
+        return bool(self._copies or self.dequantizing)
 
     @property
     def workspace_bytes(self) -> int:
         return self._workspace.size
 
     def estimate_us(self, device: DeviceInfo) -> float:
-        return copy_us(device, self.workspace_bytes)
+        if not (first := self.dequantizing):
+            return copy_us(device, self.workspace_bytes)
+        return first.estimate_us(device) + bool(self._copies) * copy_us(device, self.workspace_bytes - first.size)
 
-    def add_launch(self, builder: Builder) -> None:
+    def add_launches(self, builder: Builder) -> None:
         """Must come first, since the copies lie at the start of the workspace."""
         builder.workspace.reserve(self.workspace_bytes)
-        builder.copy(self._copies, *self._sources)
+        if self.dequantizing:
+            self.dequantizing.add_launch(builder)
+        if self._copies:
+            builder.copy(self._copies, *self._sources)
 
     def _pack_image(self, image: Image, side: int, padded: int) -> None:
         images, _, *space = image.operand.shape

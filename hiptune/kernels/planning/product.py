@@ -13,6 +13,8 @@ from hiptune.model.plan import BufferArg, Operand
 GEMM_EXTENSIONS = frozenset(
     {"b_dtype", "out_dtype", "a_scale", "b_scale", "fast_accumulation", "gated", "constant_weights", *BYTE_TYPES}
 )
+WEIGHT_EXTENSIONS = frozenset({"weight_only", "group_size", "b_zero"})  # and if it also converts quantized weights
+_VOID = Alias("void")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Product:
     scales: tuple[View | None, View | None] = (None, None)  # of a and of b, as `include/tiles/scales.hip` has them
     sums_per_result: int = 1  # 2 where b's rows are gates and values in turns
     needs_fp32_sums: bool = False  # where a unit's accumulator for fp8 is narrower
+    zeros: View | None = None  # the zero points of quantized weights, as `include/tiles/weights.hip` has them
+    scale_depth: int = SCALE_BLOCK
 
     @property
     def sides(self) -> tuple[View, View]:
@@ -61,8 +65,8 @@ class Product:
 
     @property
     def scale_args(self) -> list[BufferArg]:
-        """Where there are none, the result stands in."""
-        return [(view or self.c).buffer for view in self.scales]
+        """Where there are none, the result stands in. Zero points come in place of a's scales, never with them."""
+        return [(view or self.c).buffer for view in (self.zeros or self.scales[0], self.scales[1])]
 
     @property
     def reach(self) -> int:
@@ -74,12 +78,18 @@ class Product:
 
     def alias(self, number: int = 0, splits: int = 1, partials: int = -1) -> Alias:
         """`number` tells the products of one source apart."""
-        views = {"A": self.a, "B": self.b, "C": self.c, "Bias": self.bias}
-        aliases = [view.alias(f"View{name}{number}") if view else Alias("void") for name, view in views.items()]
-        for side, scales in enumerate(self.scales):
-            if scales:
-                aliases[side] = instance("Scaled", aliases[side], scales.alias(f"Scales{'AB'[side]}{number}"))
-        return instance("Product", *aliases, splits, partials).named(f"Product{number}")
+        a, b, c = self.side_alias(0, f"A{number}"), self.side_alias(1, f"B{number}"), self.c.alias(f"ViewC{number}")
+        bias = self.bias.alias(f"ViewBias{number}") if self.bias else _VOID
+        return instance("Product", a, b, c, bias, splits, partials).named(f"Product{number}")
+
+    def side_alias(self, side: int, name: str) -> Alias:
+        """An operand's view with its scales."""
+        view, scales = self.sides[side], self.scales[side]
+        values, factors = view.alias(f"View{name}"), scales.alias(f"Scales{name}") if scales else _VOID
+        if view.dtype.bits < self.a.dtype.bits:
+            zero = element(self.zeros.dtype) if self.zeros else _VOID
+            return instance("Quantized", values, factors, zero, self.scale_depth)
+        return instance("Scaled", values, factors) if scales else values
 
 
 def operand_view(operand: Operand, batch: Axis, rows: Axis, columns: Axis, origin: int = 0) -> View:
@@ -92,17 +102,18 @@ def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
 
 def gemm_product(problem: Gemm) -> Product:
     a, b, out = *problem.inputs[:2], problem.output
-    scales = {
-        operand.name: _scale_view(problem, operand) for operand in problem.inputs if operand.fill.rule == "scales"
-    }
+    scales = {it.name: _scale_view(problem, it) for it in problem.inputs if it.fill.rule in ("scales", "zero_points")}
+    depth = [*axis_of(b, 1), Digit(8 // min(b.dtype.bits, 8), 0)]  # two 4-bit values have one address
     return Product(
         operand_view(a, axis_of(a, 0), axis_of(a, 1), axis_of(a, 2)),
-        operand_view(b, axis_of(b, 0), _in_pairs(problem, axis_of(b, 2)), axis_of(b, 1)),
+        operand_view(b, axis_of(b, 0), _in_pairs(problem, axis_of(b, 2)), depth),
         operand_view(out, axis_of(out, 0), axis_of(out, 1), axis_of(out, 2)),
         bias_view(out, [], [], [Digit(problem.n, 1)]),
         scales=(scales.get("a_scale"), scales.get("b_scale")),
         sums_per_result=2 if problem.gated else 1,
         needs_fp32_sums=problem.promotes,
+        zeros=scales.get("b_zero"),
+        scale_depth=problem.scale_depth,
     )
 
 

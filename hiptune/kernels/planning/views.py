@@ -81,6 +81,12 @@ class View:
         return self._vector(self.columns if self.along_columns else self.rows)
 
     @property
+    def depth_bytes(self) -> int:
+        """The most that one aligned load can read along the columns."""
+        stored = replace(self, columns=self.columns[:-1]) if self.dtype.bits == 4 else self
+        return stored._vector(stored.columns) * self.element_bytes
+
+    @property
     def waste(self) -> float:
         """Bytes that the cache delivers for each one used, within a single load."""
         sectors = self._sectors(self.columns if self.along_columns else self.rows)

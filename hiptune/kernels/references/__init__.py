@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hiptune.kernels.source import Alias, Constants, instance
 from hiptune.model.conv import Conv, Im2col, Windowed
+from hiptune.model.dtype import DType
 from hiptune.model.gemm import SCALE_BLOCK, Gemm
 from hiptune.model.plan import Operand
 from hiptune.model.plugin_op import Op
@@ -55,6 +56,7 @@ class Reference:
     channel_axis: int = 0  # of the result, which a bias follows
     gated: bool = False  # each element has two sums
     narrow_terms: int = 0  # that an fp8 matrix unit may add up before the sum must reach fp32
+    rounds_weights: bool = False  # a kernel may round each scaled value of `b` to the type of `a`
 
     @property
     def flops(self) -> int:
@@ -82,20 +84,26 @@ def reference(problem: Problem) -> Reference:
 @reference.register
 def _gemm(problem: Gemm) -> Reference:
     named = {operand.name: operand for operand in problem.inputs}
-    inputs = [named.get(name, named["a"]) for name in ("a", "b", "a_scale", "b_scale")]
+    inputs = [named.get(name, named["a"]) for name in ("a", "b", "a_scale", "b_scale", "b_zero")]
     constants = {
         "A_SCALED": "a_scale" in named,
         "B_SCALED": "b_scale" in named,
-        "BLOCK": SCALE_BLOCK,
+        "B_ZEROS": problem.b_zero,
+        "USUAL_ZERO": 8 if problem.b_dtype is DType.INT4 else 0,
+        "BLOCK": problem.scale_depth,
         "B_SCALE_WIDTH": SCALE_BLOCK if problem.b_scale == "block" else 1,
     }
-    blocked = {name: axis for name, axis in (("a_scale", 2), ("b_scale", 1)) if getattr(problem, name) == "block"}
-    step = SCALE_BLOCK if blocked or problem.promotes else 1
+    blocked = {"a_scale": 2} if problem.a_scale == "block" else {}
+    if problem.b_scale in ("block", "group"):
+        blocked |= {name: 1 for name in ("b_scale", "b_zero") if name in named}
+    step = problem.scale_depth if blocked or problem.promotes else 1
     summed = [SummedAxis(2, 1, problem.k, block=step, scale_axes=blocked)]
-    linear = None if problem.is_scaled or problem.gated or problem.promotes else LinearAxis(2, 2, problem.n)
+    plain = not (problem.is_scaled or problem.is_weight_only or problem.gated or problem.promotes)
+    linear = LinearAxis(2, 2, problem.n) if plain else None
     return Reference(
         FOLDER / "gemm.hip", inputs, problem.output, problem.k, constants, summed, linear, channel_axis=2,
         gated=problem.gated, narrow_terms=min(problem.k, SCALE_BLOCK) if problem.promotes else problem.k,
+        rounds_weights=problem.is_weight_only and problem.is_scaled and problem.b_dtype is not DType.MXFP4,
     )  # fmt: skip
 
 

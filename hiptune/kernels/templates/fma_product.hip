@@ -3,6 +3,7 @@
 //   implicit_gemm  views that gather from an image and mask its padding, with no column buffer
 //   explicit_gemm  columns that an earlier launch copied to the workspace
 //   winograd       the planes of passes/winograd_transforms.hip
+// With quantized weights `a` has no scales, and the argument a_scale brings the weights' zero points.
 // Constants: the macro TEMPLATE_NAME, ElementA, ElementB, PRODUCTS, RESIDENT.
 
 #include "loops/fma_loop.hip"
@@ -11,6 +12,6 @@ KERNEL(THREADS, RESIDENT)
 TEMPLATE_NAME(const ElementA* a, const ElementB* b, const float* a_scale, const float* b_scale, const ElementOut* bias,
               const ElementOut* addend, ElementOut* out, Acc* partials) {
     await_earlier_launches();
-    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale}},
+    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale, a_scale}},
                                LinearEpilogue{{bias, addend, out}, partials});
 }

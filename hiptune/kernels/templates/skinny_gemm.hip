@@ -110,20 +110,7 @@ template <class P> struct Skinny {
         for (int i = 0; i < ROWS; ++i)
             Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
         __syncthreads();
-        add_warps(tile, thread, epilogue.sink(tile));
-    }
-
-    template <class Sink> static DEVICE void add_warps(const Tile& tile, unsigned thread, const Sink& sink) {
-        constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>), PER_ROW = TILE_N / VECTOR;
-#pragma unroll 1
-        for (unsigned index = thread; index < P::M * PER_ROW; index += THREADS) {
-            const unsigned m = index / PER_ROW, n = index % PER_ROW * VECTOR;
-            const Acc* const cell = shared_memory<Acc>() + n / I::M * Table::SIZE + m * Table::PITCH + n % I::M;
-            Vector<Acc, VECTOR> total = {};
-#pragma unroll 8
-            for (int warp = 0; warp < WARPS; ++warp) total += load<VECTOR>(cell + warp * ROWS * Table::SIZE);
-            sink.put(m, tile.n + n, total);
-        }
+        write_layers<Table, P::M, TILE_N, WARPS, THREADS>(epilogue.sink(tile), 0, tile.n, shared_memory<Acc>(), thread);
     }
 };
 

@@ -3,7 +3,7 @@
 from hiptune.kernels.planning import fma_loop
 from hiptune.kernels.planning.builder import INCLUDES, Builder
 from hiptune.kernels.planning.fma_loop import FmaLoop
-from hiptune.kernels.planning.product import GEMM_EXTENSIONS, gemm_product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, WEIGHT_EXTENSIONS, gemm_product
 from hiptune.kernels.space import Space
 from hiptune.kernels.template import Build, Template
 from hiptune.model.device import DeviceInfo
@@ -15,7 +15,7 @@ class TiledGemm(Template[Gemm]):
     name = "tiled_gemm"
     summary = "Register-tiled GEMM on plain multiply-adds, with split-K"
     ops = ("gemm",)
-    extensions = GEMM_EXTENSIONS
+    extensions = GEMM_EXTENSIONS | WEIGHT_EXTENSIONS
     starts_early = True
     file = fma_loop.KERNEL_FILE
     parameters = fma_loop.PARAMETERS

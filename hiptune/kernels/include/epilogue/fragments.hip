@@ -62,3 +62,21 @@ DEVICE void write_fragments(const Sink& sink, Unsigned m, Unsigned n, const type
     for (int f = 0; f < COUNT; f += STORE_FRAGMENTS)
         FragmentTable<I, STORE_FRAGMENTS>::write(sink, m, n + f * I::N, sums + f, table, lane);
 }
+
+// A block's warps have filled transposed tables with LAYERS partial sums of a tile, whose rows are the fragments'
+// columns. This adds the layers in order, and sends HEIGHT rows to a sink. (m, n) is the tile's first element.
+template <class Table, int HEIGHT, int WIDTH, int LAYERS, int THREADS, class Sink>
+DEVICE void write_layers(const Sink& sink, Unsigned m, Unsigned n, const Acc* tables, unsigned thread) {
+    constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>), PER_ROW = WIDTH / VECTOR;
+    constexpr int LAYER = WIDTH / Table::WIDTH * Table::SIZE;
+#pragma unroll 1
+    for (unsigned index = thread; index < HEIGHT * PER_ROW; index += THREADS) {
+        const unsigned row = index / PER_ROW, column = index % PER_ROW * VECTOR;
+        const Acc* const cell =
+            tables + column / Table::WIDTH * Table::SIZE + row * Table::PITCH + column % Table::WIDTH;
+        Vector<Acc, VECTOR> total = {};
+#pragma unroll 8
+        for (int layer = 0; layer < LAYERS; ++layer) total += load<VECTOR>(cell + layer * LAYER);
+        sink.put(m + row, n + column, total);
+    }
+}

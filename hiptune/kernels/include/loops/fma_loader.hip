@@ -4,7 +4,7 @@
 // Constants: TILE_K, FETCH.
 
 #include "loops/tile_reader.hip"
-#include "tiles/scales.hip"
+#include "tiles/weights.hip"
 
 enum Fetch { PLAIN, READ_ONLY, ASYNC };
 
@@ -29,11 +29,11 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
 
     Reader reader;
     Vector<Element, VECTOR> staged[Map::ROW_PASSES][Map::COLUMN_PASSES];
-    const float* scales;
+    Operand<Element> operand;
     Unsigned batch, first_row, staged_k;
 
     DEVICE FmaLoader(Operand<Element> operand, Unsigned batch, Unsigned first_row, unsigned thread)
-        : reader(operand, batch, first_row, thread), scales(operand.scales), batch(batch), first_row(first_row) {}
+        : reader(operand, batch, first_row, thread), operand(operand), batch(batch), first_row(first_row) {}
 
     DEVICE void load_global(Unsigned first_k, Acc* tile) {
         staged_k = first_k;
@@ -45,13 +45,16 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
     }
 
     DEVICE Vector<Acc, VECTOR> converted(int i, int j) const {
-        Vector<Acc, VECTOR> values = widen(staged[i][j]);
-        if constexpr (!SAME<typename Source::Scales, void>) {
+        Vector<Acc, VECTOR> values;
+        if constexpr (!IS_QUANTIZED<Source>) values = widen(staged[i][j]);
+        if constexpr (IS_QUANTIZED<Source> || !SAME<typename Source::Scales, void>) {
             const Unsigned k = staged_k + reader.map.column(j);
 #pragma unroll
             for (int e = 0; e < VECTOR; ++e) {
                 const unsigned row = reader.map.row(i) + (ALONG_K ? 0 : e);
-                values.at[e] *= scale_at<typename Source::Scales, ROWS>(scales, batch, first_row, row, k);
+                if constexpr (IS_QUANTIZED<Source>)
+                    values.at[e] = Source::group(operand, batch, first_row + row, k).weight(staged[i][j].at[e], k);
+                else values.at[e] *= scale_at<typename Source::Scales, ROWS>(operand.scales, batch, first_row, row, k);
             }
         }
         return values;

@@ -24,13 +24,15 @@ template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PART
     static constexpr long long PARTIAL_SIZE = BATCH * M * PARTIAL_PITCH;
 };
 
-// Where an operand's view starts, and that of its scales (scales.hip). A loader that needs no scales takes it as a
-// plain pointer.
+// Where an operand's view starts, and those of its scales (scales.hip) and zero points (weights.hip). A loader that
+// needs neither takes it as a plain pointer.
 template <class Element> struct Operand {
     const Element* values;
     const float* scales;
+    const void* zeros;
 
-    DEVICE Operand(const Element* values, const float* scales = nullptr) : values(values), scales(scales) {}
+    DEVICE Operand(const Element* values, const float* scales = nullptr, const void* zeros = nullptr)
+        : values(values), scales(scales), zeros(zeros) {}
     DEVICE operator const Element*() const { return values; }
 };
 
