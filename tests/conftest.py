@@ -33,6 +33,7 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="hiptune-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
         os.environ["HIPTUNE_CACHE_DIR"] = folder.name
+        os.environ["OMP_NUM_THREADS"] = "1"  # the idle threads of NumPy and PyTorch would spin on other workers' cores
         # A shell's background job ignores Ctrl-C, and so would every process that the tests interrupt.
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,14 +9,17 @@ import pytest
 
 from hiptune.devices.targets import describe
 from hiptune.kernels import registry
-from hiptune.model.plan import Plan, Program
+from hiptune.kernels.registry import Candidate
 from hiptune.model.task import Budget, Options, Task
 from hiptune.tuner.admission import admit
+from hiptune.tuner.check import stored_candidate
 from hiptune.tuner.limits import violation
 from hiptune.tuner.tuner import Tuner
+from hiptune.tuner.verifier import Verifier
+from hiptune.tuner.verifier_source import verifier_source
 from tests import oracle
 from tests.problems import listed
-from tests.running import FORWARD, device_for, run, strided
+from tests.running import FORWARD, GPU, compiled, device_for, run, strided
 
 ARCHITECTURES = ["gfx90a", "gfx1100", "sm_90"]
 ROUNDING = {"fp32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
@@ -27,6 +30,7 @@ TWO_TRIALS = Options(budget=Budget(trials=2))
 PROBLEMS = listed("hard-shapes.jsonl")
 ALL = [pytest.param(problem, id=f"line{line}") for line, problem in enumerate(PROBLEMS, start=1)]
 SMALL = [case for case in ALL if case.values[0].flops < SMALL_FLOPS and case.values[0].traffic_bytes < 2**29]
+SLOW = [case for case in SMALL if case.values[0].flops > 2e8]  # on a CPU
 
 
 def span(problem):
@@ -43,8 +47,13 @@ def sampled_programs(problem, device):
 
 
 @pytest.fixture(scope="module")
-def tuner():
-    with closing(Tuner(device_for(FORWARD).info)) as tuner:
+def device(request):
+    return device_for(request.param)
+
+
+@pytest.fixture(scope="module")
+def tuner(device):
+    with closing(Tuner(device.info)) as tuner:
         yield tuner
 
 
@@ -54,22 +63,53 @@ def test_the_list_has_shapes_on_both_sides_of_each_limit():
     assert max(problem.output.shape[0] for problem in PROBLEMS) > 65_535
 
 
-@pytest.mark.parametrize("problem", SMALL)
-def test_a_small_one_tunes_and_agrees_with_numpy(tuner, problem):
-    device = device_for(FORWARD)
+@pytest.mark.parametrize(
+    ("device", "problem"),
+    [
+        *(pytest.param(FORWARD, *it.values, id=it.id) for it in SMALL if it not in SLOW),
+        *(pytest.param(GPU, *it.values, id=f"gpu-{it.id}", marks=pytest.mark.gpu) for it in SMALL),
+    ],
+    indirect=["device"],
+    scope="module",
+)
+def test_a_small_one_tunes_and_agrees_with_numpy(device, tuner, problem):
     admit(problem, TWO_TRIALS, device.info)
     report = tuner.tune(Task(problem=problem, options=TWO_TRIALS))
     assert [trial.detail or trial.outcome for trial in report.trials] == ["ok", "ok"]
+    check_against_numpy(device, problem, stored_candidate(report.answer.result, report.answer.source))
 
-    result, numbers = report.answer.result, np.random.default_rng(0)
-    program = Program(source=report.answer.source, plan=Plan.model_validate(dict(result)))
+
+@pytest.mark.parametrize("problem", SLOW)
+def test_a_slow_one_passes_a_trials_check_and_agrees_with_numpy(problem):
+    """A whole search would run it over a dozen times. The verifier judges one config, and NumPy the next."""
+    device = device_for(FORWARD)
+    admit(problem, TWO_TRIALS, device.info)
+    spaces = registry.spaces(problem, device.info).items()
+    picks = [(template, space.config(index)) for index in (0, 1) for template, space in spaces][:2]
+    first, second = (Candidate(it, config, it.program(problem, device.info, config)) for it, config in picks)
+    plan, method = first.program.plan, first.template.method(first.config)
+    with (
+        closing(Verifier(device, problem, compiled(device.info, verifier_source(problem)))) as verifier,
+        closing(device.load(compiled(device.info, first.program.source))) as module,
+    ):
+
+        def launch_all(buffers):
+            for launch in plan.launches:
+                module.launcher(launch)(buffers, device.stream)
+
+        verifier.check(launch_all, plan.workspace_bytes, method, integers=True)
+    check_against_numpy(device, problem, second)
+
+
+def check_against_numpy(device, problem, candidate):
+    program, numbers = candidate.program, np.random.default_rng(0)
     inputs, memory = run(device, program, lambda shape: numbers.choice(np.int8([-2, -1, 1, 2]), shape))
     # The sums of these integers are exact, so one wrong term is an error of at least 1.
     np.testing.assert_allclose(
         strided(memory, problem.output).astype(np.float64),
         oracle.compute(problem, inputs),
         rtol=ROUNDING[problem.dtype],
-        atol=2e-3 if result.template == "winograd" else 0,
+        atol=2e-3 if candidate.template.name == "winograd" else 0,
     )
 
 
