@@ -1,4 +1,4 @@
-"""8-bit, scaled, gated and mixed products agree with NumPy, on random configs of every template that serves them."""
+"""Quantized, gated and mixed products agree with NumPy, on random configs of every template that serves them."""
 
 from random import Random
 
@@ -14,6 +14,7 @@ from tests.problems import epilogue, extent
 from tests.running import MACHINES, device_for, poisoned, run, strided
 
 FP8, FNUZ = ["fp8_e4m3", "fp8_e5m2"], ["fp8_e4m3fnuz", "fp8_e5m2fnuz"]
+WEIGHTS = {"op": "gemm", "shape": "8x256x32", "dtype": "bf16", "trans_b": True}
 ROUNDING = {"fp64": 2.0**-50, "fp32": 2.0**-21, "tf32": 2.0**-21, "fp16": 2.0**-10, "bf16": 2.0**-7, "int32": 0}
 
 
@@ -38,6 +39,25 @@ def serving_gemm(random, most_rows=150):
     }
     if fields["gated"] and fields["b_scale"] == "block":
         fields["n"] = 128 * random.randint(1, 3)
+    return parse_problem(fields)
+
+
+def weight_only_gemm(random, most_rows=150):
+    b_dtype = random.choice(["int4", "int4", "int4", "mxfp4", "int8", "int8", random.choice(FP8 + FNUZ), FP8[0]])
+    b_scale = "group" if b_dtype == "mxfp4" else random.choice(["none", "tensor", "column", "block", *["group"] * 4])
+    fields = {"op": "gemm", "dtype": random.choice(["fp16", "bf16"]), "b_dtype": b_dtype, "b_scale": b_scale}
+    fields |= {"m": extent(random, random.choice([16, most_rows])), "n": extent(random, 200)}
+    fields |= {"k": random.choice([32 * random.randint(1, 40), 2 * extent(random, 150)])}
+    fields |= {"batch": random.choice([1, 1, 1, 2]), "trans_a": random.random() < 0.1, "trans_b": random.random() < 0.8}
+    fields |= {"stride_b": 0} if random.random() < 0.3 else {}
+    fields |= {"out_dtype": "fp32"} if random.random() < 0.3 else {}
+    fields |= epilogue(random) | {"gated": random.random() < 0.3}
+    fields["b_zero"] = b_dtype in ("int4", "int8") and b_scale != "none" and random.random() < 0.5
+    if b_scale == "group":
+        fields["group_size"] = size = random.choice([16, 32, 64, 128, 128, 256])
+        fields["k"] += -fields["k"] % size
+    if fields["gated"] and b_scale == "block":
+        fields["n"] = 128
     return parse_problem(fields)
 
 
@@ -66,6 +86,44 @@ def test_the_hopper_loop(machine, seed):
     check(device, "hopper_wgmma", seed)
 
 
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+@pytest.mark.parametrize(
+    ("machine", "name"),
+    [
+        *(pytest.param(*it.values, "weight_only_gemm", marks=it.marks) for it in MACHINES + RDNA),
+        *(pytest.param(*it.values, name, marks=it.marks) for it in MACHINES[1:] for name in ("tiled_gemm", "warp_mma")),
+        *(pytest.param(*it.values, "hopper_wgmma", marks=it.marks) for it in HOPPERS),
+    ],
+    ids=lambda it: it if isinstance(it, str) else "-".join(map(str, it)),
+)
+def test_quantized_weights(machine, name, seed):
+    device = device_for(machine)
+    if not registry.templates()[name].is_offered(parse_problem(WEIGHTS | {"b_dtype": "int8"}), device.info):
+        pytest.skip("needs other matrix instructions")
+    check(device, name, seed, weight_only_gemm)
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+@pytest.mark.parametrize("b_dtype", ["int4", "mxfp4", "int8", "fp8_e4m3", "fp8_e5m2fnuz"])
+@pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[2]])
+def test_every_weight_is_converted_exactly_in_registers(machine, b_dtype, dtype):
+    """Each column has one byte throughout, and each token picks one value. Scales and zero points reach their ends."""
+    device, integers = device_for(machine), b_dtype.startswith("int")
+    fields = {"dtype": dtype, "b_dtype": b_dtype, "b_scale": "group", "group_size": 32, "b_zero": integers}
+    problem = parse_problem(WEIGHTS | fields | {"out_dtype": "fp32"})
+    if not registry.templates()["weight_only_gemm"].is_offered(problem, device.info):
+        pytest.skip("needs matrix instructions")
+    program = registry.default_candidate(problem, device.info, ["weight_only_gemm"]).program
+    given = {
+        "a": np.eye(8, 32),
+        "b": np.arange(256, dtype=np.uint8).view(oracle.TYPES[b_dtype]),
+        "b_scale": np.resize([114, 127, 140] if b_dtype == "mxfp4" else [0.5, 1], 256),
+        "b_zero": np.resize([0, 7, 15] if b_dtype == "int4" else [-128, 0, 127], 256),
+    }
+    inputs, result = run(device, program, None, given=given)
+    np.testing.assert_array_equal(strided(result, problem.output), oracle.compute(problem, inputs))
+
+
 @pytest.mark.parametrize("dtype", [*FP8, *FNUZ])
 @pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[2]])
 def test_every_fp8_value_is_converted_exactly(machine, dtype):
@@ -77,9 +135,15 @@ def test_every_fp8_value_is_converted_exactly(machine, dtype):
     np.testing.assert_array_equal(result, values)
 
 
-def check(device, name, seed):
+def quantized_weights(problem, numbers):
+    """Any nibbles, and the zero points and exponents that go with them."""
+    ranges = {"int4": (0, 256), "mxfp4": (0, 256), "uint8": (0, 16), "e8m0": (125, 129)}
+    return {it.name: numbers.integers(*ranges[it.dtype], it.shape) for it in problem.inputs if it.dtype in ranges}
+
+
+def check(device, name, seed, draw=serving_gemm):
     template, random = registry.templates()[name], Random(f"{name} {device.info.matrix} {seed}")
-    drawn = (serving_gemm(random, 64 if name == "skinny_gemm" else 200) for _ in range(200))
+    drawn = (draw(random, 64 if name == "skinny_gemm" else 200) for _ in range(200))
     served = (problem for problem in drawn if template.is_offered(problem, device.info))
     problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
     config = space.config(random.randrange(len(space)))
@@ -90,7 +154,8 @@ def check(device, name, seed):
     # Sums of these are exact, also as scales, so one wrong term or scale shows.
     numbers = np.random.default_rng(seed)
     in_place = problem.beta != 0 and random.random() < 0.5
-    inputs, memory = run(device, program, lambda shape: numbers.choice([-2, -1, 1, 2], shape), in_place)
+    given = quantized_weights(problem, numbers)
+    inputs, memory = run(device, program, lambda shape: numbers.choice([-2, -1, 1, 2], shape), in_place, given)
     expected, result = oracle.compute(problem, inputs), strided(memory, problem.output)
     fits = np.abs(expected) < (65000 if result.dtype == np.float16 else np.inf)
     slack = 3e-7 * np.abs(expected).max() * (problem.output.dtype != "int32")

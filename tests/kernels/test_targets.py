@@ -46,6 +46,7 @@ CASES = {
     "transform-fp32": ("tensor_transform", {"op": "transform", "shape": "500x14", "dtype": "fp32"}),
     "transform-too-big-to-fuse": ("tensor_transform", {"op": "transform", "shape": "100x32"}),
 }
+INT4 = {"op": "gemm", "dtype": "bf16", "b_dtype": "int4", "b_scale": "group", "trans_b": True}
 HALF = {"dtype": "fp16", "layout": "nhwc"}
 MATRIX_CASES = {
     "gemm": ("warp_mma", {"op": "gemm", "shape": "2048x2048x1024", "dtype": "fp16"}),
@@ -56,6 +57,7 @@ MATRIX_CASES = {
     "backward_data": ("warp_mma", LAYER | HALF | {"direction": "backward_data", "stride": 2}),
     "backward_weight": ("warp_mma", LAYER | HALF | {"direction": "backward_weight"}),
     "skinny": ("skinny_gemm", {"op": "gemm", "shape": "20x5120x5120", "dtype": "bf16", "trans_b": True}),
+    "int4": ("weight_only_gemm", INT4 | {"shape": "16x4096x14336", "b_zero": True}),
     "first-layer": ("patch_conv", CASES["first-layer"][1] | HALF),
     "narrow-groups": ("patch_conv", {"op": "conv", "shape": "16x128x40x40,128x4x3x3", "pad": 1} | HALF),
     "narrow-weights": (
@@ -161,6 +163,23 @@ def test_8_bit_products_use_amds_8_bit_instructions(arch, fields, instruction):
 )
 def test_8_bit_products_compile_for_nvidia(arch, template, fields):
     compile_default(arch, template, LINEAR | fields)
+
+
+@pytest.mark.parametrize(
+    ("arch", "template", "fields"),
+    [
+        pytest.param(*case, marks=pytest.mark.nvrtc if case[0].startswith("sm") else pytest.mark.hiprtc)
+        for case in [
+            ("sm_80", "weight_only_gemm", {"b_dtype": "int8", "b_zero": True}),
+            ("sm_90", "weight_only_gemm", {"b_dtype": "fp8_e4m3", "b_scale": "column"}),
+            ("sm_90", "hopper_wgmma", {"b_dtype": "mxfp4", "gated": True}),
+            ("gfx90a", "warp_mma", {"dtype": "fp16"}),
+            ("gfx942", "weight_only_gemm", {"b_dtype": "fp8_e4m3fnuz", "b_scale": "block"}),
+        ]
+    ],
+)
+def test_quantized_weights_compile(arch, template, fields):
+    compile_default(arch, template, INT4 | {"shape": "60x1024x2048"} | fields)
 
 
 @pytest.mark.nvrtc
