@@ -94,7 +94,8 @@ def sliding_conv(random, **fixed):
 
 
 def pointwise_conv(random):
-    extents = [extent(random, 12) for _ in range(random.randint(1, 2))]
+    """The long ones can give a whole warp the same weights."""
+    extents = random.choice([[extent(random, 12)], [extent(random, 12), extent(random, 12)], [extent(random, 600)]])
     stride = {} if random.random() < 0.7 else {"stride": 2, "direction": "forward"}
     fields = {"input": extents, "filter": [1] * len(extents), "dilation": 1, "stride": 1}
     return sliding_conv(random, **fields | stride, pad=random.choice([0, 0, 0, 1]), pad_end=random.choice([None, 0, 2]))

@@ -2,10 +2,16 @@
 //
 // A thread owns a vector of pixels and some output channels. It streams the image, UNROLL input channels at a
 // time, through a ring of PREFETCH + 1 register buffers; the weights come from the cache as they are needed.
-// Constants: PRODUCTS, BX, BY, THREAD_M, THREAD_N, UNROLL, PREFETCH, IMAGE_IS_A, RESIDENT.
+// With SHUFFLE, all the lanes of a warp have the same weights, and pass them to each other instead.
+// Constants: PRODUCTS, BX, BY, THREAD_M, THREAD_N, UNROLL, PREFETCH, SHUFFLE, IMAGE_IS_A, RESIDENT.
 
 #include "epilogue/sinks.hip"
 #include "tiles/thread_map.hip"
+
+constexpr int RING = PREFETCH + 1, TURN = RING * UNROLL;  // input channels in one turn of the ring
+
+// No compiler can know that this is 0, so none removes what depends on it.
+DEVICE unsigned unknown_zero() { return blockIdx.z; }
 
 // Reads a thread's rows of one operand straight into registers.
 template <class Source, class Rows> struct RegisterReader {
@@ -32,7 +38,9 @@ template <class Source, class Rows> struct RegisterReader {
         });
     }
 
-    DEVICE void read(Unsigned first_k, Buffer& buffer) const {
+    DEVICE void start_turn(Unsigned) const {}
+
+    DEVICE void read(Unsigned first_k, Buffer& buffer, int = 0) const {
         const Index first = Depth::at(first_k).offset;
 #pragma unroll
         for (int k = 0; k < UNROLL; k += DEPTH_RUN) {
@@ -48,6 +56,69 @@ template <class Source, class Rows> struct RegisterReader {
     }
 };
 
+// The value that another lane of the warp holds.
+DEVICE Acc from_lane(Acc value, int lane) {
+#if HIPTUNE_CPU
+    Acc all[WARP_SIZE];
+    hiptune_cpu::warp_gather(&value, all, sizeof value);
+    return all[lane];
+#elif HIPTUNE_AMD
+    auto words = bit_cast<Vector<int, sizeof(Acc) / 4>>(value);
+#pragma unroll
+    for (int& word : words.at) word = __builtin_amdgcn_readlane(word, lane);
+    return bit_cast<Acc>(words);
+#else
+    return __shfl_sync(~0u, value, lane);
+#endif
+}
+
+// Reads weights that a whole warp shares. Each lane loads a few, one turn of the ring early, and hands them round.
+template <class Source, class Rows> struct WarpReader {
+    using Element = typename Source::Element;
+    using Depth = typename Source::Columns;
+    using Buffer = typename RegisterReader<Source, Rows>::Buffer;
+    static constexpr int HELD = ceil_div(Rows::COUNT * TURN, WARP_SIZE);
+
+    const Element* starts[HELD];
+    unsigned depths[HELD];
+    Element next[HELD];
+    Acc held[HELD];
+
+    DEVICE WarpReader(const Element* data, Unsigned batch, Unsigned first_row, unsigned owner) {
+#pragma unroll
+        for (int i = 0; i < HELD; ++i) {
+            const unsigned index = smaller(i * WARP_SIZE + threadIdx.x % WARP_SIZE, Rows::COUNT * TURN - 1u);
+            const Unsigned row = first_row + Rows::position(owner, index / TURN);
+            const Place place = Source::matrix(batch) + clamped_place<typename Source::Rows, Rows::TILE, 1>(row);
+            starts[i] = data + place.offset;
+            depths[i] = index % TURN;
+        }
+        request(0);
+    }
+
+    DEVICE void request(Unsigned first_k) {
+#pragma unroll
+        for (int i = 0; i < HELD; ++i) {
+            const Unsigned k = first_k + depths[i];
+            next[i] = load<1, true>(starts[i] + Depth::at(k).offset, k < Unsigned(Depth::EXTENT)).at[0];
+        }
+    }
+
+    DEVICE void start_turn(Unsigned first_k) {
+#pragma unroll
+        for (int i = 0; i < HELD; ++i) held[i] = widen(next[i]);
+        request(first_k + TURN);
+    }
+
+    DEVICE void read(Unsigned, Buffer& buffer, int slot) const {
+#pragma unroll
+        for (int e = 0; e < UNROLL * Rows::COUNT; ++e) {
+            const int k = e / Rows::COUNT, i = e % Rows::COUNT, index = i * TURN + slot * UNROLL + k;
+            buffer.at[k][i] = from_lane(held[index / WARP_SIZE], index % WARP_SIZE);
+        }
+    }
+};
+
 template <class P> struct Pointwise {
     using Rows = Strip<THREAD_M, BY>;
     using Columns = Strip<THREAD_N, BX>;
@@ -56,12 +127,17 @@ template <class P> struct Pointwise {
 
     template <class Operands, class Epilogue>
     static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
-        const RegisterReader<typename P::A, Rows> reader_a(operands.a, tile.batch, tile.m, threadIdx.y);
-        const RegisterReader<typename P::B, Columns> reader_b(operands.b, tile.batch, tile.n, threadIdx.x);
+        using ReaderA = Choose<SHUFFLE, WarpReader<typename P::A, Rows>, RegisterReader<typename P::A, Rows>>;
+        ReaderA reader_a(operands.a, tile.batch, tile.m, threadIdx.y);
+        RegisterReader<typename P::B, Columns> reader_b(operands.b, tile.batch, tile.n, threadIdx.x);
         Accumulators sums = {};
         if constexpr (IMAGE_IS_A) stream(reader_a, reader_b, sums);
         else stream(reader_b, reader_a, sums);
 
+        // Sums that went straight into vector stores would have to lie in the same register banks as their pixels.
+        const Acc one = 1 + unknown_zero();
+#pragma unroll
+        for (int e = 0; e < THREAD_M * THREAD_N; ++e) sums[e / THREAD_N][e % THREAD_N] *= one;
         const auto sink = epilogue.sink(tile);
 #pragma unroll
         for (int i = 0; i < THREAD_M; ++i) {
@@ -73,35 +149,40 @@ template <class P> struct Pointwise {
     }
 
     template <class Image, class Filter>
-    static DEVICE void stream(const Image& image, const Filter& filter, Accumulators& sums) {
-        constexpr int RING = PREFETCH + 1;
+    static DEVICE void stream(const Image& image, Filter& filter, Accumulators& sums) {
         constexpr Unsigned K = P::K;
         typename Image::Buffer pixels[RING];
 #pragma unroll
         for (int slot = 0; slot < PREFETCH; ++slot)
             if (slot * UNROLL < K) image.read(slot * UNROLL, pixels[slot]);
 #pragma unroll 1
-        for (Unsigned first = 0; first < K; first += RING * UNROLL) {
+        for (Unsigned first = 0; first < K; first += TURN) {
+            filter.start_turn(first);
 #pragma unroll
             for (int slot = 0; slot < RING; ++slot) {
                 const Unsigned k = first + slot * UNROLL, ahead = k + PREFETCH * UNROLL;
-                if (K % (RING * UNROLL) != 0 && k >= K) break;
-                typename Filter::Buffer weights;
-                filter.read(k, weights);
                 if (ahead < K) image.read(ahead, pixels[(slot + PREFETCH) % RING]);
+                // The branch also keeps the compiler from putting those loads off until after the arithmetic.
+                if (k >= K + unknown_zero()) continue;
+                typename Filter::Buffer weights;
+                filter.read(k, weights, slot);
                 if constexpr (IMAGE_IS_A) multiply(pixels[slot], weights, sums);
                 else multiply(weights, pixels[slot], sums);
             }
         }
     }
 
+    // Goes back and forth along the rows, so that each multiply-add reuses an operand of the last.
     template <class Left, class Right> static DEVICE void multiply(const Left& a, const Right& b, Accumulators& sums) {
 #pragma unroll
         for (int k = 0; k < UNROLL; ++k)
 #pragma unroll
             for (int i = 0; i < THREAD_M; ++i)
 #pragma unroll
-                for (int j = 0; j < THREAD_N; ++j) sums[i][j] += a.at[k][i] * b.at[k][j];
+                for (int count = 0; count < THREAD_N; ++count) {
+                    const int j = i % 2 == 1 ? THREAD_N - 1 - count : count;
+                    sums[i][j] += a.at[k][i] * b.at[k][j];
+                }
         pin_accumulators(sums);
         schedule_barrier();
     }

@@ -16,6 +16,8 @@ from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import BufferArg, Config
 
+_FMA_SHARE = 0.7  # of the peak, which its loop reaches even when no operand is late
+
 
 class Pointwise(Template[Conv]):
     name = "pointwise"
@@ -43,7 +45,7 @@ class Pointwise(Template[Conv]):
         table = table.vary(unroll=(1, 2, 4, 8), prefetch=(1, 2, 3))
         threads = table.bx * table.by
         table = table.keep(
-            (threads >= 64) & (threads <= 256) & cost.registers_fit(device, threads, _registers(problem, table))
+            (threads >= 64) & (threads <= 256) & cost.registers_fit(device, threads, _registers(problem, device, table))
         )
         rows, columns = _thread_tile(problem, table)
         padded = round_up(product.m, rows * table.by) / product.m * round_up(product.n, columns * table.bx) / product.n
@@ -58,6 +60,7 @@ class Pointwise(Template[Conv]):
         constants = {name.upper(): config[name] for name in ("bx", "by", "unroll", "prefetch")}
         constants |= {"THREAD_M": int(rows[0]), "THREAD_N": int(columns[0])}
         constants["IMAGE_IS_A"] = problem.layout == "nhwc"
+        constants["SHUFFLE"] = bool(_shuffles(problem, device, table)[0])
         constants["RESIDENT"] = int(_resident(problem, device, product, table)[0])
         args: list[str | BufferArg] = [product.a.buffer, product.b.buffer, *output_args(problem)]
         blocks = int(_blocks(problem, product, table)[0])
@@ -72,8 +75,15 @@ def _thread_tile(problem: Conv, table: Table) -> tuple[Column, Column]:
     return (table.vector, table.outputs) if problem.layout == "nhwc" else (table.outputs, table.vector)
 
 
-def _registers(problem: Conv, table: Table) -> Any:
-    buffers = table.unroll * (table.vector * (table.prefetch + 1) + table.outputs)
+def _shuffles(problem: Conv, device: DeviceInfo, table: Table) -> Any:
+    """Whether the lanes of a warp all have the same weights."""
+    return (problem.layout == "nchw") & (table.bx >= device.warp_size)
+
+
+def _registers(problem: Conv, device: DeviceInfo, table: Table) -> Any:
+    held = 3 * ceil_div(table.outputs * table.unroll * (table.prefetch + 1), device.warp_size)
+    weights = np.where(_shuffles(problem, device, table), np.maximum(held - 8, 0), table.unroll * table.outputs)
+    buffers = table.unroll * table.vector * (table.prefetch + 1) + weights
     return (table.vector * table.outputs + buffers) * problem.dtype.accumulator.size // 4 + table.vector + 24
 
 
@@ -84,19 +94,22 @@ def _blocks(problem: Conv, product: Product, table: Table) -> Any:
 
 def _resident(problem: Conv, device: DeviceInfo, product: Product, table: Table) -> Column:
     blocks = _blocks(problem, product, table)
-    return cost.resident_blocks(device, blocks, table.bx * table.by, _registers(problem, table), 0)
+    return cost.resident_blocks(device, blocks, table.bx * table.by, _registers(problem, device, table), 0)
 
 
 def _estimate_us(problem: Conv, device: DeviceInfo, product: Product, table: Table) -> Column:
     rows, columns = _thread_tile(problem, table)
     lanes_x = np.minimum(table.bx, device.warp_size)
-    instructions: Any = rows * columns * problem.dtype.accumulator.size / 4 + 4 / table.unroll
+    instructions: Any = rows * columns * problem.dtype.accumulator.size / 4 / _FMA_SHARE + 4 / table.unroll
     data_cycles: Any = 0
     for view, count, lanes in ((product.a, rows, device.warp_size // lanes_x), (product.b, columns, lanes_x)):
         width = np.gcd(view.vector, table.unroll if view.along_columns else count)
         lines = lanes if view.along_columns else lanes * width * view.waste * view.element_bytes / 128
-        instructions = instructions + 1.5 * count / width
-        data_cycles = data_cycles + count / width * np.maximum(lines, width * view.element_bytes / 4)
+        # A load takes the data pipe as long whether or not lanes share its words. A shuffle is cheaper.
+        shuffled = _shuffles(problem, device, table) & (view is product.a)
+        instructions = instructions + count * np.where(shuffled, 1, 1.5 / width)
+        loading = np.maximum(lines, width * view.element_bytes / 2) / width
+        data_cycles = data_cycles + count * np.where(shuffled, 1, loading)
     chunks = ceil_div(product.k, table.unroll)
     stall = np.maximum(50, cost.MEMORY_LATENCY_CYCLES / table.prefetch - instructions * table.unroll)
     blocks = _blocks(problem, product, table)
