@@ -67,7 +67,8 @@ def tune_one(store: Store, request: TuneRequest, as_json: bool) -> tuple[Result,
     with progress_bar() as draw:
 
         def follow(job: Job) -> None:
-            searches.add(job.id)
+            if job.progress.trials or not job.result:  # one that only compares has its result from the start
+                searches.add(job.id)
             draw(job.progress, job.state)
 
         return store.tune(request, follow), not searches
@@ -77,13 +78,15 @@ def _tune_all(store: Store, items: Sequence[Item], what: str, as_json: bool) -> 
     """Print a row for each item, and a summary."""
     outcomes, results, table = Counter[str](), [], None
     for number, item in enumerate(items, start=1):
-        result, error = None, None
+        result, error, columns = None, None, ["gain", *["vendor"] * item.request.settings.compare]
         try:
             result, stored = _tune_in_turn(store, item.request, as_json)
             results.append(result)
             outcomes["stored"] += stored
             times = " -> ".join(f"{timing.median_us:.2f}" for timing in (item.before, result.timing) if timing)
-            cells = times, output.gain_cell(result), result.template, item.title + " (stored)" * stored
+            ratios = [output.gain_cell(result), output.speedup_cell(result)][: len(columns)]
+            note = f": {it}" if "vendor" in columns and result.timing and (it := result.timing.vendor_note) else ""
+            cells = times, *ratios, result.template, item.title + " (stored)" * stored + note
         except HiptuneError as refusal:
             if refusal.code in _NO_USE_GOING_ON or (refusal.code == "invalid" and refusal.field in _SHARED_SETTINGS):
                 raise
@@ -91,13 +94,13 @@ def _tune_all(store: Store, items: Sequence[Item], what: str, as_json: bool) -> 
             outcomes[outcome] += 1
             error, cells = (
                 output.error_fields(refusal),
-                (outcome, "", "", f"{item.title}: {output.in_own_terms(refusal)}"),
+                (outcome, *[""] * len(columns), "", f"{item.title}: {output.in_own_terms(refusal)}"),
             )
         if as_json:
             typer.echo(json.dumps(item.record | {"result": result and result.model_dump(mode="json"), "error": error}))
         else:
-            widths = (len(f"{len(items)}/{len(items)}"), 20 if item.before else 9, 7, 16)
-            table = table or output.Table(("#", "time (µs)", "gain", "template", "problem"), widths)
+            widths = (len(f"{len(items)}/{len(items)}"), 20 if item.before else 9, *[7] * len(columns), 16)
+            table = table or output.Table(("#", "time (µs)", *columns, "template", "problem"), widths)
             table.print_row((f"{number}/{len(items)}", *cells))
     if not as_json:
         _print_summary(results, outcomes, f"{len(items)} {what}")
@@ -111,6 +114,9 @@ def _print_summary(results: Sequence[Result], outcomes: Counter[str], asked: str
     if gains := [gain for result in results if (gain := output.gain(result))]:
         mean = f"{geometric_mean(gains):.2f}× as fast as their templates' default configs"
         typer.echo(f"The winners are {mean} (geometric mean of {len(gains)}).")
+    if speedups := [speedup for result in results if (speedup := output.speedup(result))]:
+        mean = f"{geometric_mean(speedups):.2f}× as fast as the vendor's library"
+        typer.echo(f"They are {mean} (geometric mean of {len(speedups)}).")
     others = "".join(f", {outcomes[name]} {name}" for name in ("failed", "skipped") if outcomes[name])
     typer.echo(f"Tuned {len(results)} of {asked}{others}.")
 

@@ -37,6 +37,7 @@ def tune(
     seed: Annotated[int | None, option("seed", "Seeds the search.", metavar="N")] = None,
     sampler: Annotated[SamplerName | None, option("sampler", "How to search.", case_sensitive=False)] = None,
     force: Annotated[bool, option("force", "Search even if a result is stored.")] = False,
+    compare: Annotated[bool, option("compare", "Also time the vendor's library, through PyTorch.")] = False,
     device: Device = None,
     url: Url = None,
     db: Db = None,
@@ -47,7 +48,8 @@ def tune(
     """Find the fastest kernel for a problem, or for each of a file's, and store it."""
     with output.reported_errors(as_json):
         limits = {name: it for name, it in {"trials": trials, "seconds": seconds}.items() if it is not None}
-        settings = {"templates": template, "seed": seed, "sampler": sampler, "force": force or None, "device": device}
+        settings = {"templates": template, "seed": seed, "sampler": sampler, "device": device}
+        settings |= {"force": force or None, "compare": compare or None}
         if not problem and file:
             given = TuneSettings.parse(
                 {name: it for name, it in settings.items() if it is not None} | {"budget": limits}

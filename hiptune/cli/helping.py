@@ -13,6 +13,7 @@ EXAMPLES = {
     "tune": [
         "tune gemm 4096x4096x4096 --dtype fp16 --trans-b",
         "tune conv 32x64x56x56,64x64x3x3 --pad 1 --layout nhwc --seconds 30 --force",
+        "tune gemm 16x4096x4096 --trans-b --dtype fp8_e4m3 --a-scale row --b-scale column --compare",
         "tune --file train.log --url http://tuner:8000",
     ],
     "import": ["import train.log", "import model.onnx --onnx-dim batch=32 --json"],

@@ -50,7 +50,7 @@ def results(
         query = _result_query(best=not former, **filters)
         with open_existing(context, url, db) as store:
             found = _first(limit + 1, store.results, query)
-    headings = ("id", "tuned", "device", "time (µs)", "gain", "template", "problem")
+    headings = ("id", "tuned", "device", "time (µs)", "gain", "vendor", "template", "problem")
     _print(
         found, limit, as_json, headings, _result_row, "No result matches." if any(filters.values()) else "No result."
     )
@@ -132,7 +132,16 @@ def _result_row(result: Result) -> Sequence[str]:
     problem = output.spelled(result.problem) + (f" ({', '.join(marks)})" if marks else "")
     time = f"{result.timing.median_us:.2f}" if result.timing else ""
     tuned = (result.search and result.search.finished_at) or result.created_at
-    return result.id, _local(tuned), result.device.key, time, output.gain_cell(result), result.template, problem
+    return (
+        result.id,
+        _local(tuned),
+        result.device.key,
+        time,
+        output.gain_cell(result),
+        output.speedup_cell(result),
+        result.template,
+        problem,
+    )
 
 
 def _job_row(job: Job) -> Sequence[str]:

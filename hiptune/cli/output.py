@@ -17,7 +17,7 @@ from hiptune.model.source import SourceProblem
 BAD_INPUT = 2  # as for a usage error
 FAILURE = 1
 
-_NUMBERS = ("#", "count", "trials", "time (µs)", "gain")  # the columns that are aligned right
+_NUMBERS = ("#", "count", "trials", "time (µs)", "gain", "vendor")  # the columns that are aligned right
 
 
 @contextmanager
@@ -61,6 +61,11 @@ def print_result(result: Result, as_json: bool) -> None:
         faster = f", {gain_cell(result)} as fast as the template's default config" if gain(result) else ""
         rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"
         rows.append(("time", f"{timing.median_us:.2f} µs ({rates}){faster}"))
+        if timing.vendor_us and timing.compared_us:
+            times = f"{timing.vendor_us:.2f} µs against {timing.compared_us:.2f} µs"
+            rows.append(("vendor", f"{speedup_cell(result)} as fast as {timing.vendor} ({times})"))
+        elif timing.vendor_note:
+            rows.append(("vendor", timing.vendor_note))
     if search := result.search:
         ending = "" if search.complete else ", cancelled"
         rows.append(("search", f"{search.trials} trials, {search.failed} failed, {search.seconds:.1f} s{ending}"))
@@ -76,6 +81,16 @@ def gain(result: Result) -> float | None:
 
 def gain_cell(result: Result) -> str:
     return f"{ratio:.2f}×" if (ratio := gain(result)) else ""
+
+
+def speedup(result: Result) -> float | None:
+    """How many times as fast as the vendor's library."""
+    timing = result.timing
+    return timing.vendor_us / timing.compared_us if timing and timing.vendor_us and timing.compared_us else None
+
+
+def speedup_cell(result: Result) -> str:
+    return f"{ratio:.2f}×" if (ratio := speedup(result)) else ""
 
 
 class Table:
