@@ -160,6 +160,8 @@ def test_the_first_releases_example_runs_unchanged(tmp_path):
             cases.append((problem, registry.default_candidate(problem, device, [name])))
             assert cases[-1][1].template.file.is_relative_to(released)
         assert [entry.failure for entry in check_all(cases, device)] == [None, None]
+        for later in ({"gated": True}, {"dtype": "fp8_e4m3"}, {"dtype": "fp16", "out_dtype": "fp32"}):
+            assert "shallow_gemm" not in {it.name for it in registry.spaces(parse_problem(SHALLOW | later), device)}
 
 
 def test_a_plugins_reference_rejects_a_wrong_kernel(example):

@@ -72,6 +72,7 @@ def _exceptions(problem: Problem) -> tuple[set[str], set[str]]:
     if isinstance(problem, Epilogue):
         minor |= {"bias", "activation", "constant_weights"}
     if isinstance(problem, Gemm):
+        patterns.add("group_size")
         minor |= {"out_dtype", "fast_accumulation"}
         # These scales wait for the epilogue. The others change the main loop, as narrower weights do.
         minor |= {name for name in ("a_scale", "b_scale") if getattr(problem, name) in ("tensor", "row", "column")}

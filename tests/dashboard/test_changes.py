@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from hiptune.model.task import Progress, Report
 from hiptune.service.jobs.dispatch import dismiss
-from tests.dashboard.steps import finish, go, problem_form, queue
+from tests.dashboard.steps import TIMING, finish, go, problem_form, queue, tile
 from tests.service.bare import AMD, NVIDIA
 
 
@@ -143,3 +143,45 @@ def test_a_slow_request_to_tune_leaves_the_user_on_the_page_that_they_went_to(ba
     assert page.url.endswith("#/jobs")
     go(page, "Tune")
     expect(page.get_by_role("link", name="The last request was queued")).to_be_visible()
+
+
+def test_the_form_offers_what_goes_with_the_type_and_the_result_shows_its_comparison(bare, visit):
+    bare.join(NVIDIA)
+    page = visit(bare.http)
+    form = problem_form(page)
+
+    def offered(name):
+        return form.locator(f"[name={name}]:visible option:not([hidden])").all_inner_texts()
+
+    form.locator("[name=dtype]").select_option("int8")
+    assert offered("out_dtype") == ["default", "fp32", "fp16", "bf16", "int32"]
+    form.locator("[name=dtype]").select_option("bf16")
+    for name, value in {"b_dtype": "int4", "b_scale": "group"}.items():
+        form.locator(f"[name={name}]").select_option(value)
+    form.get_by_label("Zero points").check()
+    form.locator("[name=group_size]").fill("64")
+    form.locator("[name=dtype]").select_option("fp8_e4m3")
+    assert offered("b_dtype") == ["default", "fp8_e5m2"]
+    form.get_by_label("Scales of a").select_option("block")
+    form.get_by_label("Narrow sums").check()
+    form.locator("[name=dtype]").select_option("fp32")
+    for name in ("b_dtype", "out_dtype", "a_scale", "b_scale", "fast_accumulation"):
+        expect(form.locator(f"[name={name}]")).to_be_hidden()
+    form.locator("[name=dtype]").select_option("fp8_e4m3")
+    form.get_by_label("Scales of b").select_option("column")
+    form.get_by_text("More fields").click()
+    for label in ("gated", "Also time the vendor's library"):
+        form.get_by_label(label).check()
+    form.get_by_role("button", name="Tune").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("gemm 256×256×256")
+
+    claim = bare.dispatcher.claim(NVIDIA)
+    assert claim.task.options.compare
+    assert claim.task.problem.extensions == {"fp8_e4m3", "b_scale", "gated"}
+    measured = {"vendor_us": 330, "compared_us": 220, "vendor": "cuBLAS 13", "tflops": 1070.5}
+    finish(bare, claim, NVIDIA, timing=TIMING.model_copy(update=measured))
+    expect(tile(page, "vendor")).to_have_text("1.5× as fastcuBLAS 13 took 330 µs, and this 220 µs")
+    expect(page.get_by_text("50% of the fp8_e4m3 matrix peak")).to_be_visible()
+    go(page, "Results")
+    expect(page.get_by_role("cell").first).to_have_text("gemm 256×256×256fp8_e4m3b_scale columngated")
+    expect(page.get_by_role("cell", name="1.5×")).to_be_visible()

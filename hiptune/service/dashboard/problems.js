@@ -21,14 +21,7 @@ const NOTATIONS = {
   gemm: {
     shape: (p) => x(p.batch > 1 ? p.batch : [], p.m, p.n, p.k),
     spelt: ["batch", "m", "n", "k"],
-    packed: (p) => ({
-      lda: p.trans_a ? p.m : p.k,
-      ldb: p.trans_b ? p.k : p.n,
-      ldc: p.n,
-      stride_a: p.lda * (p.trans_a ? p.k : p.m),
-      stride_b: p.ldb * (p.trans_b ? p.n : p.k),
-      stride_c: p.ldc * p.m,
-    }),
+    packed: packedMatrices,
   },
   conv: {
     shape: (p) => `${x(p.n, p.c, p.input)}, ${x(p.k, p.c / p.groups, p.filter)}`,
@@ -42,6 +35,18 @@ const NOTATIONS = {
   },
   transform: { shape: (p) => x(p.batch, p.k), spelt: ["batch", "k"] },
 };
+
+function packedMatrices(p) {
+  const [rows, columns] = [["int4", "mxfp4"].includes(p.b_dtype) ? p.k / 2 : p.k, p.gated ? 2 * p.n : p.n]; // of b
+  return {
+    lda: p.trans_a ? p.m : p.k,
+    ldb: p.trans_b ? rows : columns,
+    ldc: p.n,
+    stride_a: p.lda * (p.trans_a ? p.k : p.m),
+    stride_b: p.ldb * (p.trans_b ? columns : rows),
+    stride_c: p.ldc * p.m,
+  };
+}
 
 function packedImages(p, perPixel) {
   const room = (axis) =>

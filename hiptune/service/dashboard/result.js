@@ -4,7 +4,7 @@ import { call, download, send, text } from "./api.js";
 import { action, card, facts, failure, h, heading, note, notice, table } from "./dom.js";
 import { bandwidth, bytes, count, deviceName, duration, figure, flops, moment } from "./format.js";
 import { formAddress, SOURCE, title, traits, written } from "./problems.js";
-import { bestLink, isFormer, tunedAt, warnings } from "./results.js";
+import { bestLink, isFormer, speedup, tunedAt, warnings } from "./results.js";
 import { rooflineCard } from "./roofline.js";
 import { failuresCard, parametersCard, progressCard } from "./trials.js";
 
@@ -32,6 +32,7 @@ export async function resultPage({ id, query, signal }) {
       h(
         "div",
         { class: "row" },
+        compareLink(result),
         searchLink(result, "button"),
         result.match === "exact" && deleteButton(result, signal),
       ),
@@ -57,6 +58,11 @@ function searchLink(result, kind) {
   if (result.problem.op === SOURCE) return null;
   const href = formAddress(result, { force: true });
   return h("a", { href, class: kind }, result.match === "exact" ? "Search again" : "Tune");
+}
+
+function compareLink(result) {
+  const possible = result.problem.op !== SOURCE && result.timing && !isFormer(result) && !speedup(result.timing);
+  return possible && h("a", { href: formAddress(result, { compare: true }), class: "button" }, "Compare");
 }
 
 function deleteButton(result, signal) {
@@ -100,6 +106,7 @@ function figures({ timing, search, template }, trials) {
       timing,
       failures.some((trial) => trial.template === template),
     ),
+    "Against the vendor": comparison(timing),
     Trials: tally && [count(tally.trials), h("small", {}, `${tally.failed ? count(tally.failed) : "none"} failed`)],
     "Latest search": search && duration(search.seconds * 1e6),
   };
@@ -112,6 +119,12 @@ function gain({ default_us, median_us }, mayHaveFailed) {
     return ["Not measured", because(`${mayHaveFailed ? "failed, or " : ""}was not tried before the search ended`)];
   if (default_us < 1.01 * median_us) return ["None", because("is as fast")];
   return [`${figure(default_us / median_us)}× faster`, because(`took ${duration(default_us)}`)];
+}
+
+function comparison(timing) {
+  if (!speedup(timing)) return timing.vendor_note && ["Not measured", h("small", {}, timing.vendor_note)];
+  const times = `${timing.vendor} took ${duration(timing.vendor_us)}, and this ${duration(timing.compared_us)}`;
+  return [`${speedup(timing)} as fast`, h("small", {}, times)];
 }
 
 function downloads(result, path) {
@@ -157,6 +170,7 @@ function launchCard(result) {
 function operands(result) {
   return table(result.operands, {
     Operand: (operand) => operand.name,
+    Type: (operand) => operand.dtype,
     Shape: (operand) => written(operand.shape),
     Strides: (operand) => operand.strides.join(", "),
   });

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { badge, empty, h, heading, note, table } from "./dom.js";
-import { bandwidth, deviceName, duration, flops, moment } from "./format.js";
+import { bandwidth, deviceName, duration, figure, flops, moment } from "./format.js";
 import { ANY, select } from "./forms.js";
 import { deviceFilter, filters, PAGE, pager } from "./lists.js";
 import { ops, settings, SOURCE, summary } from "./problems.js";
@@ -50,6 +50,7 @@ export async function resultsPage({ query }) {
     Template: (result) => h("div", { class: "marks" }, result.template, warnings(result), bestLink(result)),
     Time: ({ timing }) => timing && duration(timing.median_us),
     Rate: ({ timing }) => timing && (timing.tflops ? flops(timing.tflops) : bandwidth(timing.gbytes_per_s)),
+    ...(page.items.some(({ timing }) => speedup(timing)) && { "Against the vendor": ({ timing }) => speedup(timing) }),
     Tuned: (result) => moment(tunedAt(result)),
   });
   return [
@@ -62,6 +63,9 @@ export async function resultsPage({ query }) {
 
 /** A later search that keeps the winner leaves its `created_at` as it was. */
 export const tunedAt = (result) => result.search?.finished_at ?? result.created_at;
+
+/** How many times as fast as the vendor's library, in the run that timed both. */
+export const speedup = (timing) => timing?.vendor_us && `${figure(timing.vendor_us / timing.compared_us)}×`;
 
 export const isFormer = (result) => Boolean(result.best_id) && result.best_id !== result.id;
 

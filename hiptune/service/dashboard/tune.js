@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { card, failure, fill, h, heading, note } from "./dom.js";
 import { followJobs } from "./following.js";
-import { blame, budgetFields, fields, form, input, offerDevices, select, several } from "./forms.js";
+import { blame, budgetFields, fields, form, input, offerDevices, select, several, values } from "./forms.js";
 import { latestJobs, submit } from "./jobs.js";
 import { live } from "./live.js";
 import { formAddress, isStride, ops, settings, written } from "./problems.js";
@@ -30,7 +30,15 @@ const GUIDES = {
       batch: ["Matrices"],
       trans_a: ["Transpose a"],
       trans_b: ["Transpose b"],
+      b_dtype: ["Type of b"],
+      out_dtype: ["Result"],
+      a_scale: ["Scales of a"],
+      b_scale: ["Scales of b"],
+      group_size: ["Group"],
+      b_zero: ["Zero points"],
+      fast_accumulation: ["Narrow sums"],
     },
+    choices: gemmChoices,
   },
   conv: {
     about: "A convolution in one to three dimensions. The fields describe the forward problem in every direction.",
@@ -42,6 +50,27 @@ const GUIDES = {
     first: { k: ["Extent", 8], batch: ["Tensors", 100] },
   },
 };
+
+const isQuantized = (type) => /^(fp8|int|mx)/.test(type);
+
+/** What each field may be, given the others: a list, or true for anything. One with no choice but its default is not shown. */
+function gemmChoices({ dtype, b_dtype, a_scale, b_scale }) {
+  const [narrow, half] = [isQuantized(dtype), ["fp16", "bf16"].includes(dtype)];
+  const family = (type) => type.replace(/e\dm\d/, "");
+  const goesWith = (type) => (half ? isQuantized(type) : type !== dtype && family(type) === family(dtype));
+  const weights = ops.get("gemm").b_dtype.enum.filter(goesWith);
+  const weightOnly = half && weights.includes(b_dtype);
+  const exact = dtype === "int8" && a_scale === "none" && b_scale === "none";
+  return {
+    b_dtype: weights,
+    out_dtype: narrow ? ["bf16", "fp16", "fp32", ...(exact ? ["int32"] : [])] : half ? ["fp32"] : [],
+    a_scale: narrow,
+    b_scale: weightOnly || (narrow ? ["tensor", "column", "block"] : []),
+    group_size: weightOnly && b_scale === "group",
+    b_zero: weightOnly && b_dtype.startsWith("int") && b_scale !== "none",
+    fast_accumulation: dtype.startsWith("fp8"),
+  };
+}
 
 // The forms outlive their page, so that what was typed is still there after a look at another.
 let forms = null;
@@ -97,7 +126,9 @@ function problemForm() {
     h("div", { class: "stack" }, rest, search),
   );
   const force = input("force", "Search even if a result is stored", { type: "checkbox" });
-  const element = form("Tune", tune, fields(opField, select("device", "Device", [])), about, first, more, force);
+  const compare = input("compare", "Also time the vendor's library", { type: "checkbox" });
+  const head = fields(opField, select("device", "Device", []));
+  const element = form("Tune", tune, head, about, first, more, compare, force);
   const controls = element.elements;
 
   // Each op keeps its own fields, since `n` and `k` mean other things to another op.
@@ -107,23 +138,42 @@ function problemForm() {
     fill(about, GUIDES[op]?.about);
     fill(first, kept.get(op).first);
     fill(rest, kept.get(op).rest);
+    offerChoices(element, false);
   };
+  element.onchange = () => offerChoices(element, true);
   opField.onchange = () => {
     const { value, selectedOptions } = controls.dtype;
     const picked = !selectedOptions[0].defaultSelected;
     choose(controls.op.value);
     if (picked && ops.get(controls.op.value).dtype.enum.includes(value)) controls.dtype.value = value;
   };
-  element.load = ({ op, device, force, ...given }) => {
+  element.load = ({ op, device, force, compare, ...given }) => {
     if (!ops.has(op)) throw new Error(`This service has no operation "${op}".`);
     kept.set(op, opFields(op, given));
     choose((controls.op.value = op));
     if (device) controls.device.value = device;
     controls.force.checked = force === "true";
+    controls.compare.checked = compare === "true";
     more.open ||= Object.keys(given).some((name) => rest.contains(controls[name]));
   };
   choose(controls.op.value);
   return element;
+}
+
+/** Hides what makes no sense. With `reset` it is also taken back; without, it stays in sight for the service to name. */
+function offerChoices(element, reset) {
+  const op = element.elements.op.value;
+  for (const name of Object.keys(GUIDES[op]?.choices?.(values(element)) ?? {})) {
+    const [control, usual] = [element.elements[name], ops.get(op)[name]?.default ?? ""];
+    if (!control) continue;
+    const choices = GUIDES[op].choices(values(element))[name]; // anew, since an earlier field may have been reset
+    const allowed = (value) => value === usual || choices === true || Boolean(choices && choices.includes(value));
+    const property = control.type === "checkbox" ? "checked" : "value";
+    if (reset && !allowed(control[property])) control[property] = usual;
+    for (const option of control.options ?? []) option.hidden = !allowed(option.value);
+    const shown = choices === true || choices.length || !allowed(control[property]);
+    control.closest(".field").style.display = shown ? "" : "none";
+  }
 }
 
 /** With the `given` values, or else with the guide's example. */
@@ -136,7 +186,12 @@ function opFields(op, given) {
     return problemField(name, schema[name], words, given ? given[name] : example);
   };
   const others = Object.keys(schema).filter((name) => !shown[name]);
-  return { first: Object.keys(shown).map(field), rest: others.map(field) };
+  return {
+    first: Object.keys(shown)
+      .filter((name) => schema[name])
+      .map(field),
+    rest: others.map(field),
+  };
 }
 
 /** The label ends in the API's name for the field, which is what an error quotes. */
