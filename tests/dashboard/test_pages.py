@@ -220,9 +220,9 @@ def test_a_miss_that_needs_a_larger_budget_opens_in_the_form_which_keeps_its_val
     expect(seconds).to_be_focused()
     seconds.fill("600")
     form.get_by_label("Rows").fill("2001")
-    form.get_by_label("Type").select_option("bf16")
+    form.get_by_label("Type dtype").select_option("bf16")
     form.get_by_label("Operation").select_option("conv")
-    expect(form.get_by_label("Type")).to_have_value("bf16")
+    expect(form.get_by_label("Type dtype")).to_have_value("bf16")
     form.get_by_label("Operation").select_option("gemm")
     with page.expect_request("**/tune?*") as first:
         page.get_by_role("button", name="Tune").click()
