@@ -16,7 +16,7 @@ CASES = {
     "pixels narrower than a vector": (
         "implicit_gemm",
         TRANSPOSED | {"shape": "2x2x8x8,6x2x2x2", "stride": 2, "layout": "nhwc"},
-        {},
+        {"bx": 2, "tile_n": 8},
     ),
     "weights that a warp passes round": (
         "pointwise",
