@@ -442,7 +442,7 @@ def test_a_child_loads_no_plugin_unasked(example):
 def test_no_setting_or_option_can_clash_with_a_plugins_field():
     taken = set(TuneSettings.model_fields)
     for command in (commands.tune, commands.best, commands.compile_kernel):
-        taken |= command.__wrapped__.__annotations__.keys() - {"fields", "return"}
+        taken |= command.__annotations__.keys() - {"fields", "return"}
     assert taken <= RESERVED_FIELDS
 
 

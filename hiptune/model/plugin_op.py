@@ -15,9 +15,9 @@ from hiptune.model.record import Record
 
 # A problem's fields stand side by side with these in a body, a query or a command line.
 RESERVED_FIELDS = frozenset({
-    "arch", "as_json", "backend", "budget", "context", "db", "device", "fallback", "file", "force", "help", "json",
-    "onnx_dim", "out", "problem", "sampler", "seconds", "seed", "shape", "template", "templates", "token", "trials",
-    "tune", "url", "wait",
+    "arch", "as_json", "backend", "budget", "compare", "context", "db", "device", "fallback", "file", "force", "help",
+    "json", "onnx_dim", "out", "problem", "sampler", "seconds", "seed", "shape", "template", "templates", "token",
+    "trials", "tune", "url", "wait",
 })  # fmt: skip
 
 

@@ -175,3 +175,14 @@ def test_a_search_that_ended_before_a_request_but_is_stored_during_it_is_not_rep
         response = bare.http.get("/best", params=ASKED | {"tune": True})
     assert (response.status_code, response.json()["id"]) == (200, found.result.id)
     assert bare.http.get("/jobs").json()["items"] == []
+
+
+def test_an_8_bit_problem_is_planned_from_its_like(idle, consulted):
+    layer = {"op": "gemm", "shape": "64x256x256", "trans_b": True, "dtype": "fp8_e4m3fnuz", "constant_weights": True}
+    rows, blocks = {"a_scale": "row", "b_scale": "column"}, {"a_scale": "block", "b_scale": "block"}
+    like = store(idle.database, answer(layer | rows))
+    store(idle.database, answer(layer | blocks | {"shape": "48x256x256"}))
+    asked = layer | rows | {"shape": "48x256x256", "constant_weights": False, "fallback": "nearest"}
+    planned = idle.http.get("/best", params=asked).json()
+    assert (planned["match"], planned["format"], consulted) == ("nearest", 2, [like.id])
+    assert idle.http.get(f"/results/{planned['id']}").json()["operands"] == planned["operands"]
