@@ -21,16 +21,24 @@ RDNA = [
 HOPPERS = [pytest.param(HOPPER_DOUBLE, id="double"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu("cuda"))]
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES))
+def seeded(*groups):
+    """Each group of machines takes every seed once. Those of one group run nearly the same code, so they take turns."""
+    turns = ((group[seed % len(group)], seed) for group in groups for seed in range(EXAMPLES))
+    cases = [pytest.param(*it.values, seed, id=f"{it.id}-{seed}", marks=it.marks) for it, seed in turns]
+    return pytest.mark.parametrize(("machine", "seed"), cases)
+
+
+on_every_matrix_unit = seeded(*([machine] for machine in MACHINES), RDNA)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("machine", MACHINES)
+@seeded(MACHINES[:2], MACHINES[2:])
 def test_multiply_add_templates(machine, family, seed):
     check_a_random_config(device_for(machine), *FAMILIES[family], f"{family} {seed}")
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES))
 @pytest.mark.parametrize("family", MATRIX_FAMILIES)
-@pytest.mark.parametrize("machine", MACHINES + RDNA)
+@on_every_matrix_unit
 def test_matrix_templates(machine, family, seed):
     device = device_for(machine)
     if device.info.matrix == "none":

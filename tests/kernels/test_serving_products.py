@@ -9,7 +9,7 @@ from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.tuner.limits import violation
 from tests import oracle
-from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA
+from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA, on_every_matrix_unit
 from tests.problems import epilogue, extent
 from tests.running import MACHINES, device_for, poisoned, run, strided
 
@@ -67,9 +67,8 @@ def test_conversion_on_the_fma_loop(machine, seed):
     check(device_for(machine), "tiled_gemm", seed)
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES))
 @pytest.mark.parametrize("name", ["warp_mma", "skinny_gemm"])
-@pytest.mark.parametrize("machine", MACHINES + RDNA)
+@on_every_matrix_unit
 def test_warp_level_instructions(machine, name, seed):
     device = device_for(machine)
     if device.info.matrix == "none":

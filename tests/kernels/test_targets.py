@@ -72,19 +72,25 @@ HOPPER_CASES = {
 MATRIX_INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}
 
 
+def in_turns(cases, *groups):
+    """Each case for one architecture of each group, whose members get nearly the same code."""
+    turns = ((group[number % len(group)], case) for group in groups for number, case in enumerate(cases))
+    return pytest.mark.parametrize(
+        ("arch", "case"), [pytest.param(*it.values, case, marks=it.marks) for it, case in turns]
+    )
+
+
 def test_the_cases_cover_every_template():
     cases = (*CASES.values(), *MATRIX_CASES.values(), *HOPPER_CASES.values())
     assert {template for template, _ in cases} == set(registry.templates())
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("arch", AMD + NVIDIA)
+@in_turns(CASES, AMD[:2], AMD[2:], NVIDIA)
 def test_the_default_config_compiles(arch, case):
     compile_default(arch, *CASES[case])
 
 
-@pytest.mark.parametrize("case", MATRIX_CASES)
-@pytest.mark.parametrize("arch", AMD + NVIDIA)
+@in_turns(MATRIX_CASES, AMD[:2], AMD[2:3], AMD[3:], NVIDIA)
 def test_a_matrix_template_compiles_to_matrix_instructions(arch, case):
     binary = compile_default(arch, *MATRIX_CASES[case])
     if arch in MATRIX_INSTRUCTIONS:
