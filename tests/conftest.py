@@ -1,5 +1,6 @@
 """Settings for the whole suite: a private cache, repeatable examples, and markers for what may be missing."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -36,6 +37,10 @@ def pytest_configure(config):
         os.environ["OMP_NUM_THREADS"] = "1"  # the idle threads of NumPy and PyTorch would spin on other workers' cores
         # A shell's background job ignores Ctrl-C, and so would every process that the tests interrupt.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through PyTorch and all else that the tests import
 
 
 def pytest_generate_tests(metafunc):
