@@ -90,6 +90,6 @@ def _conv(problem, inputs):
         elif problem.direction == "backward_data":
             x[window] += (filters.swapaxes(1, 2) @ features).reshape(x[window].shape)
         else:
-            taps[(..., *tap)] = (features @ pixels.swapaxes(2, 3)).sum(axis=0).reshape(problem.k, -1)
+            taps[(..., *tap)] = np.einsum("ngkp,ngcp->gkc", features, pixels, optimize=True).reshape(problem.k, -1)
     inside = (..., *(slice(pad, pad + extent) for pad, extent in zip(problem.pad, problem.input, strict=True)))
     return {"forward": y, "backward_data": x[inside], "backward_weight": w}[problem.direction]

@@ -71,6 +71,8 @@ def run(device, program, draw, in_place=False, given=None):
         values = given[operand.name] if operand.name in (given or {}) else draw(operand.shape)
         strided(memories[operand.name], operand)[...] = values
     memories["workspace"] = np.full(program.plan.workspace_bytes, 0xFF, np.uint8)
+    if program.plan.packed_bytes:
+        memories["packed"] = np.full(program.plan.packed_bytes, 0xFF, np.uint8)
     with ExitStack() as owner:
         addresses = {name: device.allocate(memory.nbytes) for name, memory in memories.items()}
         for name, address in addresses.items():
@@ -80,6 +82,8 @@ def run(device, program, draw, in_place=False, given=None):
             addresses["out"] = addresses["addend"]
         module = owner.enter_context(closing(_load(device, program.source)))
         for launch in program.plan.launches:
+            if not launch.binds:
+                addresses = {name: it for name, it in addresses.items() if name not in program.plan.packed_operands}
             module.launcher(launch)(addresses, device.stream)
         result = np.frombuffer(device.download(addresses["out"], output.span_bytes), TYPES[output.dtype]).copy()
     return {operand.name: strided(memories[operand.name], operand) for operand in inputs}, result

@@ -15,8 +15,8 @@ from benchmarks.kernels.rows import Row
 from benchmarks.kernels.suite import Database, Save, Seconds, summarize
 from benchmarks.kernels.targets import Measurement, Target, judged, mean, worst
 from benchmarks.service.process import running_service
-from benchmarks.serving.peers import Operands, peers
-from hiptune import Client
+from benchmarks.serving.peers import Call, Operands, peers
+from hiptune import Client, Kernel
 from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
@@ -79,8 +79,8 @@ def _measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None
     tuning_seconds = max(time.monotonic() - started, result.search.seconds)
     kernel, rivals = client.kernel(problem), peers(problem)
     sets = [_random_operands(problem) for _ in range(operand_sets(problem, device))]
-    error = _error(problem, sets[0], kernel(*sets[0].values()))
-    calls = [[lambda it=it: kernel(*it.values()), *(peer(problem, it) for peer in rivals.values())] for it in sets]
+    calls = [[_ours(kernel, it), *(peer(problem, it) for peer in rivals.values())] for it in sets]
+    error = _error(problem, sets[0], calls[0][0]())
     sides = [lambda of_set, side=side: of_set[side]() for side in range(len(calls[0]))]
     ours_us, *peers_us = interleaved_us(sides, calls, result.timing.median_us)
     shown = {name: f"{us:.1f}" for name, us in zip(rivals, peers_us, strict=True)}
@@ -94,6 +94,12 @@ def _measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None
         row.name, row.kind, ours_us, min(peers_us), None, error, error <= _ERROR_LIMIT,
         tuning_seconds, result.search.trials, result.template, result.config,
     )  # fmt: skip
+
+
+def _ours(kernel: Kernel, operands: Operands) -> Call:
+    others = dict(operands)
+    layer = kernel.bind(**{name: others.pop(name) for name in kernel.result.problem.constant_operands})
+    return lambda: layer(**others)
 
 
 def _random_operands(problem: Gemm) -> Operands:

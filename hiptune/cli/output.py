@@ -56,7 +56,8 @@ def print_result(result: Result, as_json: bool) -> None:
         ("config", assignments(result.config)),
     ]
     for launch in result.launches:
-        rows.append(("launch", f"{launch.kernel} grid={_extents(launch.grid)} block={_extents(launch.block)}"))
+        geometry = f"grid={_extents(launch.grid)} block={_extents(launch.block)}"
+        rows.append(("bind" if launch.binds else "launch", f"{launch.kernel} {geometry}"))
     if timing := result.timing:
         faster = f", {gain_cell(result)} as fast as the template's default config" if gain(result) else ""
         rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"

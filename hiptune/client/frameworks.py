@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 
 from hiptune.devices.base import DeviceError, Launcher
 from hiptune.model.errors import HiptuneError
-from hiptune.model.plan import WORKSPACE
 
 Array = Any
 # Device, dtype, shape and strides, in whatever form is quickest to get and to compare.
@@ -43,18 +42,25 @@ class Framework(ABC):
     def writable(self, array: Array) -> bool:
         return True
 
-    def launcher(self, launchers: Sequence[Launcher], workspace_bytes: int) -> Callable[[dict[str, int]], None]:
-        """Runs a plan on the current stream, given the operands' addresses, which it trusts."""
-        scratch = self.allocator((workspace_bytes,), (1,), self.dtype("uint8"))
+    def memory(self, size: int) -> Callable[[], Array]:
+        return self.allocator((size,), (1,), self.dtype("uint8"))
+
+    def launcher(self, launchers: Sequence[Launcher], scratch: Mapping[str, int]) -> Callable[[dict[str, int]], None]:
+        """Runs a plan on the current stream, given the operands' addresses, which it trusts.
+
+        `scratch` has the sizes of the buffers that last only for one call.
+        """
+        allocators = [(name, self.memory(size)) for name, size in scratch.items() if size]
         address, current_stream = self.address, self.stream
 
         def launch(addresses: dict[str, int]) -> None:
-            if workspace_bytes:
-                # PyTorch reuses freed memory only on the same stream, or within the graph being captured, so the
-                # workspace may be dropped as soon as the launches are queued. A kernel that starts early touches
-                # no memory until those before it have ended.
-                workspace = scratch()
-                addresses[WORKSPACE] = address(workspace)
+            # PyTorch reuses freed memory only on the same stream, or within the graph being captured, so these
+            # may be dropped as soon as the launches are queued. A kernel that starts early touches no memory
+            # until those before it have ended.
+            held = []
+            for name, allocate in allocators:
+                held.append(allocate())
+                addresses[name] = address(held[-1])
             stream = current_stream()
             try:
                 for launcher in launchers:

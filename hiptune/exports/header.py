@@ -3,13 +3,15 @@
 import json
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.model.plan import TENSOR_MAP_TYPES, WORKSPACE
+from hiptune.model.plan import PACKED_WEIGHTS, TENSOR_MAP_TYPES, WORKSPACE, Launch
+from hiptune.model.result import Result
 from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact
 
@@ -36,6 +38,40 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {"literal": _literal, "braced": _braced, "json": json.dumps, "product": prod}
 
 
+@dataclass(frozen=True)
+class _Function:
+    """A function of the header that queues some of the plan's launches. Buffers go by their names in the plan."""
+
+    name: str
+    parameters: Sequence[str]
+    written: Sequence[str]
+    alignments: Mapping[str, int]  # of the parameters that it needs
+    launches: Sequence[tuple[int, Launch]]  # each with its place in the plan
+
+
+def _functions(result: Result) -> list[_Function]:
+    """Any result with constant weights can be bound, so that a program need not change with the winner."""
+    launches, operands = list(enumerate(result.launches)), {it.name: it.alignment for it in result.operands}
+
+    def buffer(name: str, size: int) -> dict[str, int]:
+        return {name: _WORKSPACE_ALIGNMENT} if size else {}
+
+    call, written = [*operands, WORKSPACE], [result.operands[-1].name, WORKSPACE]
+    needed = operands | buffer(WORKSPACE, result.workspace_bytes + result.packed_bytes)
+    unbound = _Function("launch", call, written, needed, launches)
+    if not (constant := result.problem.constant_operands):
+        return [unbound]
+    weights = {name: operands.pop(name) for name in result.packed_operands}
+    packed = buffer(PACKED_WEIGHTS, result.packed_bytes)
+    needed = operands | packed | buffer(WORKSPACE, result.workspace_bytes)
+    once, always = ([(place, it) for place, it in launches if it.binds is binds] for binds in (True, False))
+    return [
+        unbound,
+        _Function("bind", [*constant, PACKED_WEIGHTS], [PACKED_WEIGHTS], weights | packed, once),
+        _Function("launch_bound", [PACKED_WEIGHTS, *call], written, needed, always),
+    ]
+
+
 def header(artifact: Artifact, name: str | None) -> str:
     """Its namespace is `hiptune_` and `name`, which the prefix keeps apart from every keyword and macro."""
     result = artifact.result
@@ -50,6 +86,8 @@ def header(artifact: Artifact, name: str | None) -> str:
         operand.name: f"d_{operand.name if re.fullmatch('[A-Za-z][A-Za-z0-9_]*', operand.name) else index}"
         for index, operand in enumerate(result.operands)
     } | {WORKSPACE: "d_workspace"}
+    arguments = list(pointers.values())
+    pointers |= {PACKED_WEIGHTS: "d_packed"} if result.problem.constant_operands else {}
     args = [arg for launch in result.launches for arg in launch.args]
     if unknown := {arg.name for arg in args if arg.kind != "scalar"} - pointers.keys():
         raise HiptuneError(f"id: the plan passes {min(unknown)!r:.60}, which is no operand.", "unsupported", "id")
@@ -62,6 +100,8 @@ def header(artifact: Artifact, name: str | None) -> str:
         problem=result.problem.model_dump(mode="json"),
         name=f"hiptune_{name or result.id}",
         pointers=pointers,
+        arguments=arguments,
+        functions=_functions(result),
         amd_target=amd_target and amd_target[1].decode(),
         has_maps=any(arg.kind == "tensor_map" for arg in args),
         map_types=TENSOR_MAP_TYPES,

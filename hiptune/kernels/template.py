@@ -51,6 +51,7 @@ class Build:
     includes: Sequence[str] = field(default=())  # files of include/ that hold further kernels
     read_only_loads: bool = False  # keep them where the device could start early instead
     common: Common | None = None
+    packed_bytes: int = 0  # that the launches that bind write
 
 
 class Template(ABC, Generic[P]):
@@ -101,12 +102,18 @@ class Template(ABC, Generic[P]):
 
     def _program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
         build = self.build(problem, device, config)
-        reach = max(build.reach, build.workspace_bytes // problem.dtype.size, *(o.span for o in problem.operands))
+        held = max(build.workspace_bytes, build.packed_bytes) // problem.dtype.size
+        reach = max(build.reach, held, *(operand.span for operand in problem.operands))
         early = self.starts_early and device.is_nvidia(90) and not build.read_only_loads
         basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
         launches = tuple(launch.model_copy(update={"early_start": early}) for launch in build.launches)
-        version: Literal[1, 2] = 1 if all(operand.dtype in BASIC_TYPES for operand in problem.operands) else 2
-        plan = Plan(format=version, operands=problem.operands, launches=launches, workspace_bytes=build.workspace_bytes)
+        later = build.packed_bytes or any(operand.dtype not in BASIC_TYPES for operand in problem.operands)
+        plan = Plan(
+            format=2 if later else 1, operands=problem.operands, launches=launches,
+            workspace_bytes=build.workspace_bytes, packed_bytes=build.packed_bytes,
+        )  # fmt: skip
+        if varying := set(plan.packed_operands) - set(problem.constant_operands):
+            raise ValueError(f"a launch that binds reads {min(varying)}, which may change between calls")
         own = _source(self._code(build.includes), basics, build.constants)
         if not (common := build.common):
             return Program(source=own, plan=plan)

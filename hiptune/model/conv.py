@@ -146,6 +146,7 @@ class Conv(Windowed, Epilogue):
     k: Extent
     direction: Annotated[Literal["forward", "backward_data", "backward_weight"], AnyCase] = "forward"
     mode: Annotated[Literal["cross_correlation", "convolution"], AnyCase] = "cross_correlation"
+    constant_weights: bool = later_field(False)
 
     @classmethod
     def fields_from_shape(cls, shape: str) -> dict[str, Any]:
@@ -163,6 +164,8 @@ class Conv(Windowed, Epilogue):
             raise invalid("groups", f"{self.groups} does not divide the {self.k} output channels")
         if self.direction == "backward_weight" and self.epilogue_fields:
             raise invalid(self.epilogue_fields[0], "applies only to forward and backward_data, not backward_weight")
+        if self.direction == "backward_weight" and self.constant_weights:
+            raise invalid("constant_weights", "must be false with backward_weight, which reads no weights")
         if prod(self.filter) == 1:
             problem = problem._with(mode="cross_correlation")
         written = {"forward": "output_batch_stride", "backward_data": "input_batch_stride"}
@@ -174,6 +177,10 @@ class Conv(Windowed, Epilogue):
     def extensions(self) -> frozenset[str]:
         fused_gradient = self.direction == "backward_data" and self.epilogue_fields
         return super().extensions | {"backward_data_epilogue"} if fused_gradient else super().extensions
+
+    @property
+    def constant_operands(self) -> tuple[str, ...]:
+        return ("w",) if self.constant_weights else ()
 
     @property
     def weights(self) -> Operand:

@@ -86,6 +86,11 @@ class Gemm(Epilogue):
         return super().extensions | {"weight_only"} if self.is_weight_only else super().extensions
 
     @property
+    def constant_operands(self) -> tuple[str, ...]:
+        names = (it.name for it in self.inputs if it.name in ("b", "b_scale", "b_zero"))
+        return tuple(names) if self.constant_weights else ()
+
+    @property
     def promotes(self) -> bool:
         """Whether sums must leave a matrix unit's narrow fp8 accumulator at least every `SCALE_BLOCK` terms."""
         return self.dtype.is_fp8 and not self.fast_accumulation
@@ -117,8 +122,8 @@ class Gemm(Epilogue):
 
     def _check_types(self) -> None:
         family = next((family for family in BYTE_FAMILIES if self.dtype in family), (self.dtype,))
-        family += WEIGHT_TYPES if self.dtype in HALF_TYPES else ()
-        for field, allowed in (("b_dtype", family), ("out_dtype", self._result_types)):
+        b_types = (*family, *WEIGHT_TYPES) if self.dtype in HALF_TYPES else family
+        for field, allowed in (("b_dtype", b_types), ("out_dtype", self._result_types)):
             if (given := getattr(self, field)) not in (None, *allowed):
                 scaled = " and scales" if given is DType.INT32 and self.is_scaled else ""
                 raise invalid(field, f"with dtype {self.dtype}{scaled} it must be {' or '.join(allowed)}, got {given}")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 OUT = "out"
 WORKSPACE = "workspace"
+PACKED_WEIGHTS = "packed"
 
 Dim3 = tuple[int, int, int]
 Config = dict[str, int]
@@ -90,7 +91,7 @@ class Operand(Record):
 
 
 class BufferArg(Record):
-    """A pointer `offset` bytes into an operand, `out` or `workspace`."""
+    """A pointer `offset` bytes into an operand, `out`, `workspace` or `packed`."""
 
     kind: Literal["buffer"] = "buffer"
     name: str
@@ -150,7 +151,10 @@ Arg = Annotated[BufferArg | ScalarArg | TensorMapArg, Field(discriminator="kind"
 
 
 class Launch(Record):
-    """With `early_start`, the kernel itself waits for the stream's earlier work, so a host may start it sooner."""
+    """With `early_start`, the kernel itself waits for the stream's earlier work, so a host may start it sooner.
+
+    One that `binds` reads constant weights and writes `packed`, so it need run only once for all calls with them.
+    """
 
     kernel: str
     grid: Dim3
@@ -159,15 +163,30 @@ class Launch(Record):
     shared_bytes: int = 0
     early_start: bool = False
     args: tuple[Arg, ...]
+    binds: bool = later_field(False)
+
+    @property
+    def buffers(self) -> set[str]:
+        return {arg.name for arg in self.args if arg.kind != "scalar"}
 
 
 class Plan(Record):
-    """Launches to run in order on one stream. `operands` are the inputs in call order, then `out`."""
+    """Launches to run in order on one stream. `operands` are the inputs in call order, then `out`.
 
-    format: Literal[1, 2] = 1  # 2 where an operand has a type that format 1 lacks
+    Launches that bind come first, and leave the weights in `packed_bytes` of memory for the others to read.
+    """
+
+    format: Literal[1, 2] = 1  # 2 where a launch binds, or an operand has a type that format 1 lacks
     operands: tuple[Operand, ...]
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
+    packed_bytes: int = later_field(0)
+
+    @property
+    def packed_operands(self) -> list[str]:
+        """Those that the launches that bind read. No other launch does."""
+        read = {name for launch in self.launches if launch.binds for name in launch.buffers}
+        return [operand.name for operand in self.operands if operand.name in read]
 
 
 class Program(Record):

@@ -88,6 +88,11 @@ class Problem(Input):
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, self.output)
 
+    @property
+    def constant_operands(self) -> tuple[str, ...]:
+        """The inputs that stay the same between calls, so that a plan may pack them once."""
+        return ()
+
     def with_role(self, role: Role) -> Operand | None:
         return next((operand for operand in self.inputs if operand.role == role), None)
 

@@ -59,8 +59,7 @@ def _ours(kernel: Kernel, inputs: Sequence[torch.Tensor]) -> vendor.Call:
     """With its weights bound if they are constant, and in place if the vendor's GEMM is."""
     problem = kernel.result.problem
     named = {operand.name: tensor for operand, tensor in zip(problem.inputs, inputs, strict=True)}
-    if getattr(problem, "constant_weights", False):
-        kernel = kernel.bind(**{name: named.pop(name) for name in list(named) if name.partition("_")[0] in ("b", "w")})
+    kernel = kernel.bind(**{name: named.pop(name) for name in problem.constant_operands})
     return partial(kernel, **named, out=named.get("addend") if isinstance(problem, Gemm) else None)
 
 

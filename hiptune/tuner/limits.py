@@ -7,8 +7,8 @@ from hiptune.model.plan import Plan
 
 
 def violation(plan: Plan, device: DeviceInfo) -> str | None:
-    if plan.workspace_bytes > workspace_limit(device):
-        return f"needs {plan.workspace_bytes} bytes of workspace; the limit is {workspace_limit(device)}"
+    if (needed := plan.workspace_bytes + plan.packed_bytes) > workspace_limit(device):
+        return f"needs {needed} bytes of workspace; the limit is {workspace_limit(device)}"
     for launch in plan.launches:
         if fault := launch_fault(launch, device):
             return f"{launch.kernel}: {fault}"

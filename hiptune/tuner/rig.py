@@ -10,11 +10,11 @@ from hiptune.devices.backends import open_device
 from hiptune.devices.base import Device, DeviceError, Graph
 from hiptune.kernels.template import Method
 from hiptune.model.device import Backend, DeviceInfo
-from hiptune.model.plan import WORKSPACE, Plan
+from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE, Plan
 from hiptune.model.problem import Problem
 from hiptune.tuner.buffers import Buffers
 from hiptune.tuner.given import Given, GivenJudge
-from hiptune.tuner.judge import FRESH, Judge, Setting
+from hiptune.tuner.judge import FRESH, Judge, Setting, WrongResult
 from hiptune.tuner.verifier import Verifier
 
 MAX_SETS = 64
@@ -56,19 +56,41 @@ class _Loaded:
         modules = {binary: owner.enter_context(closing(device.load(binary))) for binary in set(runnable.binaries)}
         homes = zip(runnable.binaries, runnable.plan.launches, strict=True)
         try:
-            self._launchers = [modules[binary].launcher(launch) for binary, launch in homes]
+            launchers = [(launch.binds, modules[binary].launcher(launch)) for binary, launch in homes]
             for module in modules.values():
                 judge.prepare(module)
         except DeviceError as error:
             raise Unlaunchable(str(error)) from None
+        self._binders = [launcher for binds, launcher in launchers if binds]
+        self._launchers = [launcher for binds, launcher in launchers if not binds]
+        self._packed: dict[tuple[int, ...], Buffers] = {}
 
     def graph(self, runs: Sequence[Mapping[str, int]]) -> Graph:
+        """Launches that bind are no part of it."""
+        runs = list(map(self._bound, runs)) if self._binders else runs
+
         def launch_all() -> None:
             for buffers in runs:
                 for launcher in self._launchers:
                     launcher(buffers, self._device.stream)
 
         return self._owner.enter_context(closing(self._device.record(launch_all)))
+
+    def check_packed(self) -> None:
+        """The first set is the judge's."""
+        if self._packed and not next(iter(self._packed.values())).guards_hold(PACKED_WEIGHTS):
+            raise WrongResult("it wrote before the start or past the end of the packed weights")
+
+    def _bound(self, buffers: Mapping[str, int]) -> Mapping[str, int]:
+        """As in a program, each set of weights is packed once, and later calls get a null pointer in their place."""
+        plan = self.runnable.plan
+        weights = {name: buffers[name] for name in plan.packed_operands}
+        if (key := tuple(weights.values())) not in self._packed:
+            packed = self._owner.enter_context(closing(Buffers(self._device, {PACKED_WEIGHTS: plan.packed_bytes})))
+            self._packed[key] = packed
+            for launcher in self._binders:
+                launcher(weights | packed.addresses, self._device.stream)
+        return {**buffers, **dict.fromkeys(weights, 0), **self._packed[key].addresses}
 
 
 class Rig:
@@ -143,6 +165,7 @@ class Rig:
             times.append(loaded.graph([buffers]).time_us())
 
         self._judge.check(run, loaded.runnable.plan.workspace_bytes, loaded.runnable.method, integers, setting)
+        loaded.check_packed()
         return times[0]
 
     def _check_in_use(self, loaded: _Loaded) -> None:

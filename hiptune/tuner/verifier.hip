@@ -58,7 +58,8 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         constexpr Long MIDDLE = (LOW + HIGH + 1) / 2;
         const Bits bits = random_bits(seed, address(element));
         if (RULE == FILL_SCALES && !integers) return 0.5 + 1.5 * random_fraction(seed, address(element));
-        if (RULE == FILL_INTEGERS || (RULE == FILL_ZERO_POINTS && !integers)) return LOW + Long(bits % (HIGH - LOW + 1));
+        if (RULE == FILL_INTEGERS || (RULE == FILL_ZERO_POINTS && !integers))
+            return LOW + Long(bits % (HIGH - LOW + 1));
         if (RULE == FILL_OFFSETS) {  // every third group is empty, and the last ends at HIGH
             const Long group = element - (element % 3 == 1), share = 256 * group + random_bits(seed, group) % 256;
             return element == T::COUNT - 1 ? HIGH : LOW + (HIGH - LOW) * share / (256 * T::COUNT);

@@ -1,11 +1,13 @@
 """`Client.kernel` on the CPU backend. Operands are small integers, so every comparison is exact."""
 
+import weakref
 from functools import cache
 
 import numpy as np
 import pytest
 
 from hiptune import Client, HiptuneError
+from tests import oracle
 from tests.service.running import GEMM
 
 UPDATE = {"op": "gemm", "shape": "2x5x8x12", "trans_b": True, "ldc": 12, "beta": 1, "bias": True}
@@ -135,6 +137,24 @@ def test_operands_go_by_name_or_position_and_may_be_bound(kernel):
             call()
     x, w = numbers(24, 12), numbers(12, 20)
     np.testing.assert_array_equal(kernel(GEMM).bind(b=w)(x), x @ w, strict=True)
+
+
+def test_constant_weights_are_packed_once_and_then_let_go(server):
+    problem = {"op": "conv", "shape": "1x8x4x4,8x8x3x3", "bias": True, "constant_weights": True}
+    with Client(server.url) as client:
+        result = client.tune(problem, budget={"trials": 1}, templates=["winograd"])
+        conv = client.kernel(problem)
+    assert (result.format, result.packed_operands) == (2, ["w"])
+    x, w, bias = numbers(1, 8, 4, 4), numbers(8, 8, 3, 3), numbers(8)
+    expected, unbound = oracle.compute(result.problem, {"x": x, "w": w, "bias": bias}), conv(x, w, bias)
+    layers, original = [conv.bind(w=w).bind(bias=bias), conv.bind(bias=bias).bind(w=Foreign(w))], weakref.ref(w)
+    w[...] = 0
+    del w
+    assert original() is None
+    for product in unbound, *(layer(x) for layer in layers):
+        np.testing.assert_allclose(product, expected, atol=1e-3)
+    with pytest.raises(HiptuneError, match="w: is bound"):
+        layers[0](x, w=x)
 
 
 def test_a_plan_with_a_workspace(server):

@@ -80,11 +80,22 @@ static std::index_sequence_for<Pointers...> indices(API(Error_t) (*)(API(Stream_
   return {};
 }
 
+// Stands in for launch(): binds weights in the end of the workspace, and then launches without them.
+#define BOUND(space) \
+  +[](API(Stream_t) stream, const void* x, const void* w, void* out, void* workspace) { \
+    void* packed = space::d_packed_bytes ? static_cast<char*>(workspace) + space::d_bound_workspace_bytes : nullptr; \
+    if (auto error = space::bind(stream, w, packed)) return error; \
+    return space::launch_bound(stream, packed, x, packed ? nullptr : w, out, workspace); \
+  }
+
 int main(int, char** argv) {
   const std::string name = argv[1];
   CHECK(API(SetDevice)(DEVICE));
 #define CASE(space) \
   if (name == #space) return run(space::launch, indices(space::launch), name, argv + 2), 0;
+#define BOUND_CASE(space) \
+  if (name == #space && getenv("BOUND")) return run(BOUND(space), indices(space::launch), name, argv + 2), 0;
+  BOUND_CASES
   CASES
   return 2;
 }

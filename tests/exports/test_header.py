@@ -27,11 +27,12 @@ HERE = Path(__file__).parent
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread"]
 WAYS = ["direct", "thread", "graph"]
 
-# Each is a problem, a template, and a parameter that must be above 1.
+# Each is a problem, a template, and a parameter that must be above its least value.
 FMA = {
     "plain": ({"op": "gemm", "shape": "40x24x20", "bias": True, "beta": 1, "ldc": 32}, "tiled_gemm", None),
     "split": ({"op": "gemm", "shape": "16x16x1024"}, "tiled_gemm", "split_k"),
-    "bytes": ({"op": "gemm", "shape": "40x24x20", "dtype": "int8"}, "tiled_gemm", None),
+    "bytes": ({"op": "gemm", "shape": "40x24x20", "dtype": "int8", "constant_weights": True}, "tiled_gemm", None),
+    "packed": ({"op": "conv", "shape": "1x4x5x5,6x4x3x3", "constant_weights": True}, "implicit_gemm", "repack"),
 }
 BYTES = {"op": "gemm", "shape": "256x128x256", "trans_b": True}
 HOPPER = {
@@ -55,7 +56,8 @@ def planned(case, device, build):
     fields, name, raised = case
     problem = parse_problem(fields)
     [(template, space)] = registry.spaces(problem, device, [name]).items()
-    config = next(it for it in map(space.config, range(len(space))) if not raised or it[raised] > 1)
+    least = 0 if raised == "repack" else 1
+    config = next(it for it in map(space.config, range(len(space))) if not raised or it[raised] > least)
     program = template.program(problem, device, config)
     artifact = genuine(fields, 0, device, template=name, config=config, **dict(program.plan))
     return artifact.model_copy(update={"binary": build(program)})
@@ -70,6 +72,8 @@ def build_host(folder, artifacts, api, command, libraries=(), device=0):
         (folder / f"{name}.hpp").write_text(header(artifact, name))
     lines = [f'#include "{name}.hpp"' for name in artifacts]
     lines += [f"#define API(name) {api}##name", f"#define DEVICE {device}"]
+    bound = [f"BOUND_CASE(hiptune_{name})" for name, it in artifacts.items() if it.result.problem.constant_operands]
+    lines += ["#define BOUND_CASES " + " ".join(bound)]
     lines += ["#define CASES " + " ".join(f"CASE(hiptune_{name})" for name in artifacts), ""]
     (folder / "cases.h").write_text("\n".join(lines))
     sources = [HERE / "host.cpp", HERE / "other_unit.cpp"]
@@ -84,7 +88,7 @@ def run_host(folder, name, result, ways, **environment):
         if operand.name != "out":
             inputs[operand.name] = strided(memory, operand)[...] = random.integers(-2, 3, operand.shape)
         (folder / str(number)).write_bytes(memory.tobytes())
-    (folder / str(len(result.operands))).write_bytes(b"\xff" * result.workspace_bytes)
+    (folder / str(len(result.operands))).write_bytes(b"\xff" * (result.workspace_bytes + result.packed_bytes))
     command = [folder / "host", f"hiptune_{name}", *ways]
     done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
@@ -148,7 +152,7 @@ def test_hip_headers_give_the_right_answers_on_the_double(tmp_path, hip_compiler
     artifacts = {
         name: changed(planned(case, cpu, for_the_double), device=AMD.device.identity) for name, case in FMA.items()
     }
-    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1]
+    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1, 2]
     fibers = tmp_path / "fibers.so"
     fibers.write_bytes(HostCompiler().runtime())
     build_host(tmp_path, artifacts, "hip", hip_compiler, ["-Wl,--no-as-needed", fibers, doubles.built("hip")], device=1)
@@ -157,6 +161,9 @@ def test_hip_headers_give_the_right_answers_on_the_double(tmp_path, hip_compiler
         inputs, _ = run_host(tmp_path, name, artifact.result, ways)
         assert_right(tmp_path, artifact.result, inputs, WAYS)
         assert set((tmp_path / "bad_pointers").read_bytes()) == {0xFF}
+        if artifact.result.problem.constant_operands:
+            inputs, _ = run_host(tmp_path, name, artifact.result, WAYS, BOUND="1")
+            assert_right(tmp_path, artifact.result, inputs, WAYS)
 
 
 def as_the_double_prints(launch, result):
@@ -165,7 +172,8 @@ def as_the_double_prints(launch, result):
     def value(arg):
         if arg.kind == "scalar":
             return arg.value
-        address = (names.index(arg.name) + 1 << 32) + arg.offset
+        name, start = ("workspace", result.workspace_bytes) if arg.name == "packed" else (arg.name, 0)
+        address = (names.index(name) + 1 << 32) + start + arg.offset
         if arg.kind == "buffer":
             return address
         kind = {"fp8_e4m3": 0, "int8": 0, "int32": 3, "fp16": 6, "bf16": 9}[arg.dtype]
@@ -174,7 +182,7 @@ def as_the_double_prints(launch, result):
         steps = [[1, *walk.stride, 1], walk.lower, walk.upper] if walk else [[1] * len(arg.extents)]
         return [address, *map(list, [[kind, 0, swizzle, promotion, 0], arg.extents, arg.strides, arg.box, *steps])]
 
-    return launch.model_dump(mode="json") | {"args": [value(arg) for arg in launch.args]}
+    return launch.model_dump(mode="json", exclude={"binds"}) | {"args": [value(arg) for arg in launch.args]}
 
 
 @pytest.fixture(scope="module")

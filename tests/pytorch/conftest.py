@@ -25,7 +25,7 @@ def oracle_kernel(problem, launches):
         array(problem.output, addresses["out"])[...] = oracle.compute(problem, inputs)
 
     plan = {"operands": problem.operands, "workspace_bytes": 0, "template": "oracle", "timing": None}
-    return Kernel(SimpleNamespace(id=problem.key, problem=problem, **plan), [launcher], None)
+    return Kernel(SimpleNamespace(id=problem.key, problem=problem, packed_bytes=0, **plan), [launcher], None)
 
 
 @pytest.fixture(autouse=True)

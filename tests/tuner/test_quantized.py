@@ -1,4 +1,4 @@
-"""The verifier keeps its standard on 8-bit, scaled and gated products."""
+"""The verifier keeps its standard on quantized and gated products."""
 
 from random import Random
 
@@ -8,11 +8,12 @@ import pytest
 from hiptune.model.ops import parse_problem
 from hiptune.tuner.verifier import WrongResult
 from tests import oracle
-from tests.kernels.test_serving_products import serving_gemm
+from tests.kernels.test_serving_products import serving_gemm, weight_only_gemm
 from tests.running import device_for, poisoned, strided
 from tests.tuner.test_verifier import NumpyCandidate, machines, verifier_for
 
 FP8 = {"op": "gemm", "shape": "24x256x2304", "dtype": "fp8_e4m3", "trans_b": True}
+INT4 = {"dtype": "bf16", "b_dtype": "int4", "b_scale": "group"}
 
 
 class Faulty(NumpyCandidate):
@@ -48,6 +49,18 @@ def one_scale_misplaced(name):
     return fault
 
 
+def no_zero_points(problem, inputs):
+    return oracle.compute(problem, {name: it for name, it in inputs.items() if name != "b_zero"})
+
+
+def with_weights_rounded_to(dtype):
+    def fault(problem, inputs):
+        weights = oracle.scaled(problem, inputs, "b").astype(oracle.TYPES[dtype])
+        return inputs["a"] @ weights.astype(float)
+
+    return fault
+
+
 def in_a_narrow_unit(promoted):
     """Each instruction's 32 terms join a sum that keeps 13 bits of fraction."""
 
@@ -64,9 +77,10 @@ def in_a_narrow_unit(promoted):
 
 
 @machines
-@pytest.mark.parametrize("seed", range(6))
-def test_the_reference_accepts_numpy(machine, seed):
-    device, problem = device_for(machine), serving_gemm(Random(seed), 40)
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("draw", [serving_gemm, weight_only_gemm])
+def test_the_reference_accepts_numpy(machine, draw, seed):
+    device, problem = device_for(machine), draw(Random(seed), 40)
     with verifier_for(device, problem) as verifier:
         for integers in (True, False):
             verifier.check(NumpyCandidate(device, problem), 0, "direct", integers)
@@ -79,13 +93,17 @@ def test_the_reference_accepts_numpy(machine, seed):
         {"a_scale": "block", "b_scale": "block"},
         {"a_scale": "row", "b_scale": "column", "gated": True, "activation": "silu", "out_dtype": "fp16"},
         {"dtype": "int8"},
+        INT4 | {"b_zero": True},
+        INT4 | {"b_dtype": "mxfp4"},
+        INT4 | {"b_dtype": "int8", "b_scale": "column", "b_zero": True},
     ],
 )
 def test_one_dropped_term_or_one_misplaced_scale_shows(machine, fields):
     device, problem = device_for(machine), parse_problem(FP8 | fields)
     with verifier_for(device, problem) as verifier:
         verifier.check(NumpyCandidate(device, problem), 0, "matrix", integers=True)
-        for fault in (one_term_dropped, *(one_scale_misplaced(name) for name in fields if "scale" in name)):
+        names = [name for name in fields if name.endswith(("scale", "zero"))]
+        for fault in (one_term_dropped, *map(one_scale_misplaced, names), *[no_zero_points] * problem.b_zero):
             with pytest.raises(WrongResult, match="the element at offset"):
                 verifier.check(Faulty(device, problem, fault), 0, "matrix", integers=True)
 
@@ -103,3 +121,12 @@ def test_skipping_the_promotion_needs_fast_accumulation(machine, out_dtype):
     with verifier_for(device, fast) as verifier:
         for integers in (True, False):
             verifier.check(Faulty(device, fast, in_a_narrow_unit(promoted=False)), 0, "matrix", integers)
+
+
+@machines
+def test_a_scaled_weight_may_be_rounded_to_the_type_of_a_but_to_no_coarser_one(machine):
+    device, problem = device_for(machine), parse_problem(FP8 | INT4 | {"dtype": "fp16", "out_dtype": "fp32"})
+    with verifier_for(device, problem) as verifier:
+        verifier.check(Faulty(device, problem, with_weights_rounded_to("fp16")), 0, "matrix", integers=False)
+        with pytest.raises(WrongResult, match="the element at offset"):
+            verifier.check(Faulty(device, problem, with_weights_rounded_to("bf16")), 0, "matrix", integers=False)

@@ -36,6 +36,6 @@ template <class In, class InB = In> struct Wmma12;
 // Explained in loops/mma_schedules.hip.
 enum class Schedule { READ_AHEAD, PHASES, INTERLEAVED };
 
-// Defined in passes/repack.hip and loops/wgmma_loop.hip.
-template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS> struct Repack;
+// Defined in tiles/copy.hip and loops/wgmma_loop.hip.
+template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS, int THREADS> struct Repack;
 template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop;

@@ -1,6 +1,6 @@
 """Builds a plan around a main loop: clearing the result, repacking an operand, and adding up splits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hiptune.kernels.planning import cost
@@ -12,17 +12,17 @@ from hiptune.kernels.source import Alias, Constant, instance
 from hiptune.kernels.template import Build
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import OUT, WORKSPACE, BufferArg, Launch
+from hiptune.model.plan import OUT, PACKED_WEIGHTS, WORKSPACE, BufferArg, Launch
 from hiptune.model.problem import Problem
 
-INCLUDES = ("passes/clear.hip", "passes/repack.hip", "passes/split_k.hip")
+INCLUDES = ("passes/clear.hip", "passes/pack_weights.hip", "passes/repack.hip", "passes/split_k.hip")
 _THREADS = 256
 _UNIT_STEPS = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
 
 
 @dataclass(frozen=True)
 class Copy:
-    """From the first or the second operand to the workspace, a tile of `rows` by `columns` to a block."""
+    """From the first or the second operand to the workspace or `packed`, a tile of `rows` by `columns` to a block."""
 
     source: View
     target: View
@@ -35,10 +35,14 @@ class Copy:
         to = self.target
         return int(length(to.batch) * ceil_div(length(to.rows), self.rows) * ceil_div(length(to.columns), self.columns))
 
+    @property
+    def binds(self) -> bool:
+        return self.target.buffer.name == PACKED_WEIGHTS
+
     def alias(self, number: int) -> Alias:
         origin = self.target.origin + self.target.buffer.offset // self.target.element_bytes
         views = self.source.alias(f"Unpacked{number}"), replace(self.target, origin=origin).alias(f"Packed{number}")
-        repack = instance("Repack", instance("Copy", *views), self.of_second, self.rows, self.columns)
+        repack = instance("Repack", instance("Copy", *views), self.of_second, self.rows, self.columns, _THREADS)
         return repack.named(f"Repack{number}")
 
 
@@ -56,13 +60,19 @@ class Builder:
     launches: list[Launch] = field(default_factory=list)
     includes: list[str] = field(default_factory=list)
     workspace: Workspace = field(default_factory=Workspace)
+    packed: Workspace = field(default_factory=lambda: Workspace(PACKED_WEIGHTS))
     reach: int = 0
     read_only_loads: bool = False
 
     def finish(self) -> Build:
+        launches = sorted(self.launches, key=lambda launch: not launch.binds)
         return Build(
-            self.constants, self.launches, self.workspace.size, self.reach, self.includes, self.read_only_loads
-        )
+            self.constants, launches, self.workspace.size, self.reach, self.includes, self.read_only_loads,
+            packed_bytes=self.packed.size,
+        )  # fmt: skip
+
+    def bind(self, launch: Launch) -> None:
+        self.launches.append(launch.model_copy(update={"binds": True}))
 
     def clear(self) -> None:
         """Finish the positions of a data gradient that no tap reaches."""
@@ -91,15 +101,23 @@ class Builder:
         self.launches.append(launch(self.device, "clear", blocks, (_THREADS, 1, 1), output_args(problem)))
 
     def copy(self, copies: Sequence[Copy], first: BufferArg, second: BufferArg) -> None:
-        repacks = (copy.alias(number) for number, copy in enumerate(copies))
-        self.constants |= {"REPACKS": instance("List", *repacks), "REPACK_THREADS": _THREADS}
-        self.includes.append("passes/repack.hip")
+        """Those into `packed` all come from one operand, which the launches of a call must then not name."""
         self.reach = max(self.reach, *(copy.source.reach for copy in copies))
-        blocks = sum(copy.blocks for copy in copies)
-        shared = max(copy.rows * (copy.columns | 1) * copy.target.element_bytes for copy in copies)
-        self.launches.append(
-            launch(self.device, "repack", blocks, (_THREADS, 1, 1), [first, second, WORKSPACE], shared)
-        )
+        self.constants["REPACK_THREADS"] = _THREADS
+        if once := {number: copy for number, copy in enumerate(copies) if copy.binds}:
+            weights, other = (second, first) if once[min(once)].of_second else (first, second)
+            self.bind(self._copy("pack_weights", once, [weights, PACKED_WEIGHTS]))
+            first = second = other
+        if always := {number: copy for number, copy in enumerate(copies) if not copy.binds}:
+            self.launches.append(self._copy("repack", always, [first, second, WORKSPACE]))
+
+    def _copy(self, kernel: str, copies: Mapping[int, Copy], args: Sequence[str | BufferArg]) -> Launch:
+        jobs = (copy.alias(number) for number, copy in copies.items())
+        self.constants[f"{kernel.upper()}_JOBS"] = instance("List", *jobs)
+        self.includes.append(f"passes/{kernel}.hip")
+        blocks = sum(copy.blocks for copy in copies.values())
+        shared = max(copy.rows * (copy.columns | 1) * copy.target.element_bytes for copy in copies.values())
+        return launch(self.device, kernel, blocks, (_THREADS, 1, 1), args, shared)
 
     def reduce_splits(self, products: Sequence[Product], partials: BufferArg, splits: int) -> None:
         widest = VECTOR_BYTES // self.problem.dtype.accumulator.size

@@ -21,7 +21,7 @@ from hiptune.kernels.planning.windows import Image, Windows, ordered
 from hiptune.model.conv import Conv
 from hiptune.model.plan import Operand
 
-CONV_EXTENSIONS = frozenset({"pad_end", "backward_data_epilogue"})
+CONV_EXTENSIONS = frozenset({"pad_end", "backward_data_epilogue", "constant_weights"})
 
 
 def conv_products(problem: Conv, channels_last: bool = False) -> list[Product]:

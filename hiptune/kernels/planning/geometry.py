@@ -76,12 +76,12 @@ def output_args(problem: Problem) -> list[str]:
 
 
 class Workspace:
-    """Hands out aligned regions of a plan's workspace."""
+    """Hands out aligned regions of a plan's workspace, or of its packed weights."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, name: str = WORKSPACE) -> None:
+        self.name, self.size = name, 0
 
     def reserve(self, size: int) -> BufferArg:
-        region = BufferArg(name=WORKSPACE, offset=self.size)
+        region = BufferArg(name=self.name, offset=self.size)
         self.size += round_up(size, 256)
         return region

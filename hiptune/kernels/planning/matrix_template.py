@@ -47,7 +47,7 @@ class MatrixTemplate(Template[Gemm | Conv]):
         packing = self._packing(problem)
         sources = {} if packing.dequantizing else {0: (products_of(problem), 0, 0.0)}
         if packing:
-            sources[1] = (packing.products, packing.workspace_bytes, packing.estimate_us(device))
+            sources[1] = (packing.products, packing.reserved_bytes, packing.estimate_us(device))
         tables, estimates = [], []
         for variant in self.variants(problem, device):
             for pack, (products, reserved, packing_us) in sources.items():

@@ -17,10 +17,11 @@ from hiptune.kernels.planning.windows import Image
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
-from hiptune.model.plan import WORKSPACE, BufferArg, packed_strides
+from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE, BufferArg, packed_strides
 
 _TILE_ELEMENTS = 2048
 _SECTOR_BYTES = 32
+_MOST_GROWTH = 1.05  # of quantized weights that are held in their packed form
 
 
 def products_of(problem: Gemm | Conv, channels_last: bool = False) -> list[Product]:
@@ -28,13 +29,14 @@ def products_of(problem: Gemm | Conv, channels_last: bool = False) -> list[Produ
 
 
 class Packing:
-    """A problem's products once each operand that a loop does not `accept` has been copied to the workspace.
+    """A problem's products once each operand that a loop does not `accept` has been copied.
 
-    The channels of summed windows are padded with zeros to a multiple of `channel_bytes`.
+    Constant weights go to `packed`, and all else to the workspace. The channels of summed windows are padded with
+    zeros to a multiple of `channel_bytes`.
     """
 
     def __init__(self, problem: Gemm | Conv, accepts: Callable[[Product, View], bool], channel_bytes: int) -> None:
-        self._workspace = Workspace()
+        self._workspace, self._packed = Workspace(), Workspace(PACKED_WEIGHTS)
         self._copies: list[Copy] = []
         self.products = products_of(problem, channels_last=True)
         self.dequantizing: Dequantizing | None = None
@@ -53,8 +55,9 @@ class Packing:
                 continue
             if image is None or image.buffer != self._sources[side]:
                 run = (channels, padded) if summed else None
-                region = self._workspace.reserve(0)
-                self.products = [self._pack_matrix(product, side, run, region) for product in self.products]
+                memory = self._packed if _stays_packed(problem, self.products[0].sides[side]) else self._workspace
+                region = memory.reserve(0)
+                self.products = [self._pack_matrix(product, side, run, memory, region) for product in self.products]
             elif summed or padded == channels:
                 self._pack_image(image, side, padded)
 
@@ -62,17 +65,19 @@ class Packing:
         return bool(self._copies or self.dequantizing)
 
     @property
-    def workspace_bytes(self) -> int:
-        return self._workspace.size
+    def reserved_bytes(self) -> int:
+        return self._workspace.size + self._packed.size
 
     def estimate_us(self, device: DeviceInfo) -> float:
-        if not (first := self.dequantizing):
-            return copy_us(device, self.workspace_bytes)
-        return first.estimate_us(device) + bool(self._copies) * copy_us(device, self.workspace_bytes - first.size)
+        first = self.dequantizing
+        copied = self._workspace.size - (first.size if first else 0)
+        copies_us = 0.0 if all(copy.binds for copy in self._copies) else copy_us(device, copied)
+        return copies_us + (first.estimate_us(device) if first else 0.0)
 
     def add_launches(self, builder: Builder) -> None:
         """Must come first, since the copies lie at the start of the workspace."""
-        builder.workspace.reserve(self.workspace_bytes)
+        builder.workspace.reserve(self._workspace.size)
+        builder.packed.reserve(self._packed.size)
         if self.dequantizing:
             self.dequantizing.add_launch(builder)
         if self._copies:
@@ -92,17 +97,17 @@ class Packing:
         moved = ((p, replace(p.windows, image=copy)) for p in self.products if p.windows)
         self.products = [replace(p.with_side(side, windows.view()), windows=windows) for p, windows in moved]
 
-    def _pack_matrix(self, product: Product, side: int, run: tuple[int, int] | None, region: BufferArg) -> Product:
+    def _pack_matrix(
+        self, product: Product, side: int, run: tuple[int, int] | None, memory: Workspace, region: BufferArg
+    ) -> Product:
         """`run` gives the channels that end the depth, and their padded number. Without it the depth is one run."""
         view = product.sides[side]
         size = view.element_bytes
         outer, inner = _cut(view.columns, run[0]) if run else ([], view.columns)
-        padded = run[1] if run else round_up(length(inner), VECTOR_BYTES // size)
-        if not run and padded > 8 * _SECTOR_BYTES:  # long rows start on a sector
-            padded = round_up(padded, _SECTOR_BYTES // size)
+        padded = run[1] if run else _padded(length(inner), size)
         lines = [*view.rows, *outer]
         matrix, *strides, _ = packed_strides([length(view.batch), *(digit.extent for digit in lines), padded])
-        origin = (self._workspace.reserve(length(view.batch) * matrix * size).offset - region.offset) // size
+        origin = (memory.reserve(length(view.batch) * matrix * size).offset - region.offset) // size
         batch, columns = [Digit(length(view.batch), matrix)], [Digit(padded, 1)]
         dense = [Digit(digit.extent, stride) for digit, stride in zip(lines, strides, strict=True)]
         # The copy visits the lines in the source's memory order.
@@ -116,6 +121,22 @@ class Packing:
     def _add(self, source: View, target: View, side: int) -> None:
         columns = min(64, 1 << (length(target.columns) - 1).bit_length())
         self._copies.append(Copy(source, target, bool(side), _TILE_ELEMENTS // columns, columns))
+
+
+def _padded(depth: int, size: int) -> int:
+    """Rows start on a vector, and long ones on a sector."""
+    padded: int = round_up(depth, VECTOR_BYTES // size)
+    return round_up(padded, _SECTOR_BYTES // size) if padded > 8 * _SECTOR_BYTES else padded
+
+
+def _stays_packed(problem: Gemm | Conv, view: View) -> bool:
+    """Weights are quantized to save memory, so a packed form that gives much of that back is not kept."""
+    if view.buffer.name not in problem.constant_operands:
+        return False
+    if view.element_bytes > 1:
+        return True
+    size = round_up(length(view.batch) * length(view.rows) * _padded(length(view.columns), 1), 256)
+    return bool(size <= _MOST_GROWTH * problem.inputs[1].span_bytes)
 
 
 def _cut(axis: Sequence[Digit], extent: int) -> tuple[list[Digit], list[Digit]]:

@@ -1,4 +1,4 @@
-"""Products in which one operand is first copied to the workspace, in the order that the FMA loop reads."""
+"""Products in which one operand is first copied to the workspace or `packed`, in the order that the FMA loop reads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,10 +30,10 @@ def repacked(view: View, buffer: BufferArg, origin: int = 0) -> tuple[View, View
 
 
 class Repacking:
-    """`products` with the operand of a given name replaced by a dense copy."""
+    """`products` with the operand of a given name replaced by a dense copy, which is made once if it is `constant`."""
 
-    def __init__(self, products: Sequence[Product], operand: str) -> None:
-        self._products = products
+    def __init__(self, products: Sequence[Product], operand: str, constant: bool = False) -> None:
+        self._products, self._constant = products, constant
         self._side = int(products[0].b.buffer.name == operand)
         self.views = [product.sides[self._side] for product in products]
         self.workspace_bytes = sum(repacked_elements(view) * view.element_bytes for view in self.views)
@@ -46,10 +46,11 @@ class Repacking:
         return self._with([repacked(view, BufferArg(name=WORKSPACE))[2] for view in self.views])
 
     def estimate_us(self, device: DeviceInfo) -> float:
-        return copy_us(device, self.workspace_bytes)
+        return 0.0 if self._constant else copy_us(device, self.workspace_bytes)
 
     def add_launch(self, builder: Builder) -> list[Product]:
-        region, source = builder.workspace.reserve(self.workspace_bytes), self.views[0].buffer
+        memory = builder.packed if self._constant else builder.workspace
+        region, source = memory.reserve(self.workspace_bytes), self.views[0].buffer
         sizes = [repacked_elements(view) for view in self.views]
         copies = [repacked(view, region, sum(sizes[:index])) for index, view in enumerate(self.views)]
         builder.copy([Copy(view, target) for view, target, _ in copies], source, source)

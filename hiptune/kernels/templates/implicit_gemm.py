@@ -49,7 +49,7 @@ def _repacking(problem: Conv) -> Repacking | None:
     if problem.direction == "backward_weight":
         return None
     channels_last = problem.c // problem.groups % _LONG_CHANNEL_RUN == 0
-    return Repacking(conv_products(problem, channels_last), "w")
+    return Repacking(conv_products(problem, channels_last), "w", problem.constant_weights)
 
 
 TEMPLATE = ImplicitGemm()

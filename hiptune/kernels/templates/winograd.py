@@ -14,7 +14,7 @@ from hiptune.kernels.planning.geometry import Workspace, ceil_div, launch, outpu
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.sliding import Sliding
 from hiptune.kernels.planning.views import Axis, Digit, View, make_view
-from hiptune.kernels.source import Constant
+from hiptune.kernels.source import Constant, Macro
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Common, Method, Template
 from hiptune.model.conv import Conv
@@ -50,8 +50,8 @@ class Winograd(Template[Conv]):
     def space(self, problem: Conv, device: DeviceInfo) -> Space:
         tables, estimates = [], []
         for patch in (2, 4) if problem.filter[-2:] == (3, 3) else (4,):
-            workspace = Workspace()
-            loop = _Planes(problem, patch, workspace).loop(device, workspace.size)
+            workspace = Workspace()  # packed filters count too: they are read, and share its limit
+            loop = _Planes(problem, patch, workspace, workspace).loop(device, workspace.size)
             tables.append(loop.table().vary(patch=[patch]))
             transforms_us = 3 * cost.LAUNCH_US + cost.memory_us(device, problem.traffic_bytes + workspace.size)
             estimates.append(loop.estimate_us(tables[-1], workspace.size) + transforms_us)
@@ -59,18 +59,22 @@ class Winograd(Template[Conv]):
 
     def build(self, problem: Conv, device: DeviceInfo, config: Config) -> Build:
         builder, block = Builder(problem, device), (_THREADS, 1, 1)
-        planes = _Planes(problem, config["patch"], builder.workspace)
+        filter_memory = builder.packed if problem.constant_weights else builder.workspace
+        planes = _Planes(problem, config["patch"], builder.workspace, filter_memory)
         builder.reach = planes.window.reach
-        blocks = ceil_div(planes.other.sites, _THREADS) + ceil_div(planes.windows.sites, _THREADS)
-        args: list[str | BufferArg] = [operand.name for operand in problem.inputs[:2]]
-        args += [planes.windows.buffer, planes.other.buffer]
-        builder.launches.append(launch(device, "winograd_transform", blocks, block, args))
+        (x, other), windows = (operand.name for operand in problem.inputs[:2]), planes.windows.buffer
+        blocks, other_blocks = (ceil_div(stack.sites, _THREADS) for stack in (planes.windows, planes.other))
+        args: list[str | BufferArg] = [x, other, windows, planes.other.buffer]
+        if problem.constant_weights:
+            builder.bind(launch(device, "winograd_filters", other_blocks, block, [other, planes.other.buffer]))
+            args, other_blocks = [x, x, windows, windows], 0
+        builder.launches.append(launch(device, "winograd_transform", blocks + other_blocks, block, args))
         planes.loop(device).add_launches(builder, self.name, config)
         args = [planes.results.buffer, *output_args(problem)]
         builder.launches.append(
             launch(device, "winograd_finish", ceil_div(planes.results.sites, _THREADS), block, args)
         )
-        common = Common(_TRANSFORMS, ("winograd_transform", "winograd_finish"), planes.constants)
+        common = Common(_TRANSFORMS, ("winograd_filters", "winograd_transform", "winograd_finish"), planes.constants)
         return replace(builder.finish(), common=common)
 
 
@@ -127,21 +131,21 @@ class _WideWindowLoop(FmaLoop):
 class _Planes:
     """The transformed windows, filters and patches, and the product between them."""
 
-    def __init__(self, problem: Conv, patch: int, workspace: Workspace) -> None:
+    def __init__(self, problem: Conv, patch: int, workspace: Workspace, filter_memory: Workspace) -> None:
         self._problem, self._workspace, self._gradient = problem, workspace, problem.direction == "backward_weight"
         self.window = window = Sliding.of(problem)
         self._cuts = [_Cut(1, 1, window.taps[0]), *(_Cut.of(taps, patch) for taps in window.taps[1:])]
         self._positions, self._pieces = prod(cut.side for cut in self._cuts), [cut.pieces for cut in self._cuts]
         self._patch_grid = [window.images, *map(ceil_div, window.output, (cut.patch for cut in self._cuts))]
         self._window_grid = [n + more - 1 for n, more in zip(self._patch_grid, (1, *self._pieces), strict=True)]
-        self._filters = self._filter_stack()
+        self._filters = self._filter_stack(filter_memory)
         self.windows = self._image_stack(self._window_grid, window.group_c)
         self._patches = self._image_stack(self._patch_grid, window.group_k)
         self.other, self.results = (self._patches, self._filters) if self._gradient else (self._filters, self._patches)
 
-    def _filter_stack(self) -> _Stack:
+    def _filter_stack(self, memory: Workspace) -> _Stack:
         groups, k, depth = self.window.groups, self.window.group_k, prod(self._pieces) * self.window.group_c
-        buffer = self._workspace.reserve(self._positions * groups * depth * k * _SIZE)
+        buffer = memory.reserve(self._positions * groups * depth * k * _SIZE)
         batch = [Digit(self._positions * groups, depth * k)]
         k_stride, depth_stride = (depth, 1) if self._gradient else (1, k)
         return _Stack(buffer, groups * depth * k, batch, Digit(k, k_stride), [Digit(depth, depth_stride)])
@@ -187,6 +191,7 @@ class _Planes:
             **window.constants,
             **sides,
             "WEIGHT_GRADIENT": self._gradient,
+            "CONSTANT_FILTERS": Macro(int(self._problem.constant_weights)),
             "WINDOW_PITCH": _pitch(self._window_grid),
             "PATCH_PITCH": _pitch(self._patch_grid),
             "TRANSFORM_THREADS": _THREADS,

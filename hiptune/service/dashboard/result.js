@@ -157,14 +157,16 @@ function launchCard(result) {
     return each.kind === "buffer" ? place : `${each.kind}(${place})`;
   };
   const launches = table(result.launches, {
-    Kernel: (launch) => h("code", {}, launch.kernel),
+    Kernel: (launch) => h("code", {}, launch.binds ? `${launch.kernel} (once, in bind)` : launch.kernel),
     Grid: (launch) => written(launch.grid),
     Block: (launch) => written(launch.block),
     Cluster: (launch) => written(launch.cluster),
     "Dynamic shared": (launch) => bytes(launch.shared_bytes),
     Arguments: (launch) => h("code", {}, launch.args.map(argument).join(", ")),
   });
-  return card("Launch config", listed(result.config), launches, note(`Workspace: ${bytes(result.workspace_bytes)}`));
+  const packed = result.packed_bytes ? `. Packed weights: ${bytes(result.packed_bytes)}` : "";
+  const memory = note(`Workspace: ${bytes(result.workspace_bytes)}${packed}`);
+  return card("Launch config", listed(result.config), launches, memory);
 }
 
 function operands(result) {

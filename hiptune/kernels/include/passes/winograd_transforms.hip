@@ -10,6 +10,7 @@
 // A long filter is cut into pieces that start a patch apart. Each piece then meets the window of a later patch, so no
 // window is transformed twice, and step 2 sums over the pieces too. Along D, each tap is a piece.
 // Constants: the sliding window of planning/sliding.py, TRANSFORM_THREADS, OUT_VECTOR, WEIGHT_GRADIENT, and
+//   CONSTANT_FILTERS            a macro: a launch of their own transforms the filters once, when they are bound
 //   PATCH_H, PATCH_W            outputs of a patch
 //   PIECE_H, PIECE_W            taps of a piece
 //   PIECES_H, PIECES_W          pieces of a filter
@@ -24,7 +25,8 @@ template <int ROWS, int COLUMNS> struct Coefficients {
     Acc at[ROWS][COLUMNS];
 };
 
-// Along one dimension, F(PATCH, PIECE) multiplies two polynomials by their values at SIDE points (Lavin and Gray, 2015).
+// Along one dimension, F(PATCH, PIECE) multiplies two polynomials by their values at SIDE points
+// (Lavin and Gray, 2015).
 template <int PATCH, int PIECE> struct Interpolation {
     static constexpr int SIDE = PATCH + PIECE - 1, FINITE = SIDE - 1;  // the last point is infinity
 
@@ -170,11 +172,18 @@ template <class Site> DEVICE void transform_to_planes(const Acc* tensor, Acc* pl
     });
 }
 
+#if CONSTANT_FILTERS
+KERNEL(TRANSFORM_THREADS, 1) winograd_filters(const Acc* filters, Acc* planes) {
+    await_earlier_launches();
+    transform_to_planes<FilterSite>(filters, planes, block_index() * TRANSFORM_THREADS + threadIdx.x);
+}
+#endif
+
 // The blocks of the other operand come first in the grid.
 KERNEL(TRANSFORM_THREADS, 1) winograd_transform(const Acc* x, const Acc* other, Acc* windows, Acc* other_planes) {
     await_earlier_launches();
     using Other = Choose<WEIGHT_GRADIENT, ImageSite<PATCH>, FilterSite>;
-    constexpr Unsigned OTHERS = round_up(Other::COUNT, TRANSFORM_THREADS);
+    constexpr Unsigned OTHERS = CONSTANT_FILTERS ? 0 : round_up(Other::COUNT, TRANSFORM_THREADS);
     const Unsigned index = block_index() * TRANSFORM_THREADS + threadIdx.x;
     if (index < OTHERS) transform_to_planes<Other>(other, other_planes, index);
     else transform_to_planes<ImageSite<WINDOW>>(x, windows, index - OTHERS);

@@ -86,3 +86,17 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
             });
     }
 };
+
+// A copy as a job for run_block(), from one of a launch's two operands.
+template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS, int THREADS> struct Repack {
+    using Element = typename Copied::To::Element;
+    using Tiles = TileCopy<Copied, ROWS, COLUMNS, THREADS, WIDEST<Element>>;
+    static constexpr long long BLOCKS = Tiles::BLOCKS;
+
+    static DEVICE void run(Unsigned block, const void* first, const void* second, void* to) {
+        Tiles::run(block, thread_index<THREADS>(), static_cast<const Element*>(OF_SECOND ? second : first),
+                   static_cast<Element*>(to));
+    }
+};
+
+template <class Job> using Itself = Job;
