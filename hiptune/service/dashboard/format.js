@@ -11,7 +11,7 @@ export const deviceName = (device) => `${device.name} (${device.compute_units}\u
 
 export const duration = (us) => scaled(us, 1000, ["µs", "ms", "s"]);
 export const bytes = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB"]);
-export const flops = (tflops) => scaled(tflops * 1e6, 1000, ["MFLOP/s", "GFLOP/s", "TFLOP/s"]);
+export const flops = (tflops) => scaled(tflops * 1e6, 1000, ["MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"]);
 export const bandwidth = (gbytes) => scaled(gbytes * 1000, 1000, ["MB/s", "GB/s", "TB/s"]);
 
 function scaled(value, step, [unit, ...larger]) {
