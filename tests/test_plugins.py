@@ -443,7 +443,20 @@ def test_no_setting_or_option_can_clash_with_a_plugins_field():
     taken = set(TuneSettings.model_fields)
     for command in (commands.tune, commands.best, commands.compile_kernel):
         taken |= command.__annotations__.keys() - {"fields", "return"}
-    assert taken <= RESERVED_FIELDS
+    assert taken - RESERVED_FIELDS == {"compare"}  # which gives way, as the next test shows
+
+
+def test_a_plugin_keeps_the_fields_whose_names_hiptune_took_later(site, tmp_path):
+    code = "class It(AnOp):\n    compare: int = 0\n    gated: int = 0\n    b_scale: bool = False"
+    with visible(site, small_package(tmp_path, "ops", "mine", code)):
+        request = TuneRequest.parse(VOLUME | {"op": "mine", "compare": 3, "gated": 2})
+        assert (request.problem.compare, request.problem.gated, request.settings.compare) == (3, 2, False)
+        assert TuneRequest.parse(request.body) == request
+        assert TuneRequest.parse(GEMM | {"compare": True}).settings.compare
+        options = ["--disparities", 7, "--compare", "some", "--gated", 2, "--b-scale", "--json"]
+        refusal = hiptune("tune", "mine", VOLUME["shape"], *options, "--db", tmp_path / "hiptune.db")
+    assert json.loads(refusal.stdout)["field"] == "compare"
+    assert "whole number" in refusal.stdout
 
 
 def test_the_docs_name_all_that_plugins_may_import_and_every_template():

@@ -37,7 +37,7 @@ def tune(
     seed: Annotated[int | None, option("seed", "Seeds the search.", metavar="N")] = None,
     sampler: Annotated[SamplerName | None, option("sampler", "How to search.", case_sensitive=False)] = None,
     force: Annotated[bool, option("force", "Search even if a result is stored.")] = False,
-    compare: Annotated[bool, option("compare", "Also time the vendor's library, through PyTorch.")] = False,
+    compare: Annotated[bool | None, option("compare", "Also time the vendor's library, through PyTorch.")] = None,
     device: Device = None,
     url: Url = None,
     db: Db = None,
@@ -49,7 +49,7 @@ def tune(
     with output.reported_errors(as_json):
         limits = {name: it for name, it in {"trials": trials, "seconds": seconds}.items() if it is not None}
         settings = {"templates": template, "seed": seed, "sampler": sampler, "device": device}
-        settings |= {"force": force or None, "compare": compare or None}
+        settings |= {"force": force or None, "compare": compare}
         if not problem and file:
             given = TuneSettings.parse(
                 {name: it for name, it in settings.items() if it is not None} | {"budget": limits}

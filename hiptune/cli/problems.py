@@ -9,21 +9,24 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import typer
 
 from hiptune.model.errors import invalid
+from hiptune.model.job import TuneSettings
 from hiptune.model.jsontext import read_object
-from hiptune.model.ops import PROBLEM_TYPES
+from hiptune.model.ops import PROBLEM_TYPES, fields_of
 
 _PROBLEM = typer.Argument(metavar="PROBLEM", help="A JSON object, or OP SHAPE, like: gemm 512x512x512")
 Words = Annotated[list[str], _PROBLEM]
 OptionalWords = Annotated[list[str] | None, _PROBLEM]
 
 _ALL_FIELDS = [pair for kind in PROBLEM_TYPES.values() for pair in kind.model_fields.items() if pair[0] != "op"]
-_FIELDS = dict(_ALL_FIELDS) | dict(reversed(_ALL_FIELDS))  # the first op that has a field describes it
+# The first op that has a field describes it, but a later field of hiptune's gives way to a plugin's.
+_FIELDS = dict(_ALL_FIELDS) | {name: field for name, field in reversed(_ALL_FIELDS) if not field.exclude_if}
 
 
 def with_problem_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer an option for each problem field in place of the command's `**fields`."""
     signature = inspect.signature(command)
-    *own, _ = signature.parameters.values()
+    *own, _ = (parameter for parameter in signature.parameters.values() if parameter.name not in _FIELDS)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
     command.__signature__ = signature.replace(parameters=[*own, *map(_parameter, _FIELDS)])  # type: ignore[attr-defined]
     return command
 
@@ -36,11 +39,11 @@ def read_fields(words: list[str], options: dict[str, Any]) -> dict[str, Any]:
         fields = dict(zip(("op", "shape"), words, strict=False))
     else:
         raise invalid("problem", f"expected JSON, or OP SHAPE with options, got {' '.join(words)!r:.60}")
-    kind = PROBLEM_TYPES.get(str(fields.get("op")).lower())
-    variables = {name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in (kind.model_fields if kind else ())}
+    known = fields_of(fields.get("op"))
+    variables = {name: os.environ.get(f"HIPTUNE_{name.upper()}") for name in known}
     given = {name: value for name, value in options.items() if value is not None}
     for name in given:
-        if kind and name in _FIELDS and name not in kind.model_fields:
+        if known and name in _FIELDS and name not in known and name not in TuneSettings.model_fields:
             raise invalid(name, f"is for {_ops_with(name)}, not {str(fields['op']).lower()}")
     return {name: value for name, value in variables.items() if value} | fields | given
 

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from hiptune.model.device import DeviceId, DeviceInfo
 from hiptune.model.errors import HiptuneError, from_validation, invalid
-from hiptune.model.ops import AnyProblem, parse_problem
+from hiptune.model.ops import AnyProblem, fields_of, parse_problem
 from hiptune.model.record import Record
 from hiptune.model.result import Result, Trial
 from hiptune.model.task import Options, Progress, Report, Task
@@ -64,13 +64,14 @@ class TuneRequest(Record):
         for name, fix in _MISPLACED.items():
             if name in fields:
                 raise invalid(name, f"unknown field; {fix}")
-        settings = {name: fields.pop(name) for name in TuneSettings.model_fields if name in fields}
+        names = TuneSettings.model_fields.keys() - fields_of(fields.get("op")).keys()
+        settings = {name: fields.pop(name) for name in list(fields) if name in names}
         return cls(problem=parse_problem(fields), settings=TuneSettings.parse(settings))
 
     @property
     def body(self) -> dict[str, Any]:
         settings = self.settings.model_dump(mode="json", exclude_defaults=True)
-        return self.problem.model_dump(mode="json") | settings
+        return settings | self.problem.model_dump(mode="json")
 
     def job_key(self, device_key: str, stored: Result | None = None) -> str:
         """Equal for the requests that share a job. One that only compares a `stored` result is shared by its id."""

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny, ValidationError
+from pydantic.fields import FieldInfo
 
 from hiptune.model import plugins
 from hiptune.model.conv import Conv, Im2col
@@ -52,13 +53,20 @@ def _added_types() -> dict[str, type[Problem]]:
 
 
 def _clash(kind: type[Problem], other: type[Problem]) -> str | None:
-    """All ops share the OpenAPI schema's names, and the command line's options."""
+    """All ops share the OpenAPI schema's names, and the command line's options. A later field gives way there."""
     if kind.__name__ == other.__name__:
         return f"both classes are called {kind.__name__}"
     for name, field in kind.model_fields.items():
-        if name in other.model_fields and (field.annotation is bool) != (other.model_fields[name].annotation is bool):
+        theirs = other.model_fields.get(name)
+        if theirs and not theirs.exclude_if and (field.annotation is bool) != (theirs.annotation is bool):
             return f"the field {name!r} is a boolean in only one of them"
     return None
+
+
+def fields_of(op: object) -> Mapping[str, FieldInfo]:
+    """Of the op that a request names, or none if there is no such op."""
+    kind = PROBLEM_TYPES.get(str(op).lower())
+    return kind.model_fields if kind else {}
 
 
 def parse_problem(request: Mapping[str, Any] | Problem) -> Problem:

@@ -13,11 +13,12 @@ from hiptune.model.plugins import Plugin
 from hiptune.model.problem import Problem
 from hiptune.model.record import Record
 
-# A problem's fields stand side by side with these in a body, a query or a command line.
+# A problem's fields stand side by side with these in a body, a query or a command line. The set never grows, or it
+# would refuse plugins that load today: a later setting, such as `compare`, gives way to an op's field of the same name.
 RESERVED_FIELDS = frozenset({
-    "arch", "as_json", "backend", "budget", "compare", "context", "db", "device", "fallback", "file", "force", "help",
-    "json", "onnx_dim", "out", "problem", "sampler", "seconds", "seed", "shape", "template", "templates", "token",
-    "trials", "tune", "url", "wait",
+    "arch", "as_json", "backend", "budget", "context", "db", "device", "fallback", "file", "force", "help", "json",
+    "onnx_dim", "out", "problem", "sampler", "seconds", "seed", "shape", "template", "templates", "token", "trials",
+    "tune", "url", "wait",
 })  # fmt: skip
 
 

@@ -90,7 +90,7 @@ def add_problem_schemas(schemas: dict[str, Schema]) -> None:
         asked["shape"] = {"type": "string", "description": _SHAPE}
         strict = {"type": "object", "description": kind.__doc__, "required": ["op"], "additionalProperties": False}
         schemas[f"Asked{kind.__name__}"] = strict | {"properties": asked}
-        schemas[f"Tune{kind.__name__}"] = strict | {"properties": asked | settings}
+        schemas[f"Tune{kind.__name__}"] = strict | {"properties": settings | asked}
     for form in ("", "Asked"):
         ops = [{"$ref": f"{_SCHEMAS}{form}{kind.__name__}"} for kind in PROBLEM_TYPES.values()]
         schemas[f"{form}Problem"] = {"oneOf": ops}
