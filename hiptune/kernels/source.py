@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from hiptune.model.dtype import DType
-from hiptune.model.errors import HiptuneError
 
 INCLUDE = Path(__file__).parent / "include"
 _DIRECTIVE = re.compile(r'#include "([\w./]+)"')
@@ -69,8 +68,6 @@ def instance(name: str, *arguments: object) -> Alias:
 
 def element(dtype: DType) -> Alias:
     """The type in which kernels hold one value."""
-    if dtype not in _ELEMENTS:
-        raise HiptuneError(f"dtype: no kernel can hold {dtype}.", "unsupported", "dtype")
     return Alias(_ELEMENTS[dtype])
 
 

@@ -78,9 +78,8 @@ def test_no_template_is_offered_a_field_that_it_does_not_declare():
         registry.applicable(plain.model_copy(update={"rounding": "stochastic"}), describe("sm_90"))
 
 
-def test_a_type_that_kernels_cannot_hold_is_an_error():
-    with pytest.raises(HiptuneError, match="no kernel can hold e8m0"):
-        element(DType.E8M0)
+def test_kernels_hold_each_type_apart_from_the_others_but_for_tf32():
+    assert len({element(dtype) for dtype in DType}) == len(DType) - 1
 
 
 def test_every_kernel_waits_for_earlier_launches_as_its_template_declares():
