@@ -73,4 +73,4 @@ class MatrixTemplate(Template[Gemm | Conv]):
         return builder.finish()
 
     def _packing(self, problem: Gemm | Conv) -> Packing:
-        return Packing(problem, self.loop.accepts, self.loop.channel_bytes)
+        return Packing(problem, self.loop.accepts, self.loop.channel_bytes(problem))

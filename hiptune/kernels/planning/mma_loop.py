@@ -18,6 +18,7 @@ from hiptune.kernels.space import Column, Table
 from hiptune.kernels.template import MATRIX_TERMS
 from hiptune.model.gemm import SCALE_BLOCK
 from hiptune.model.plan import Config
+from hiptune.model.problem import Problem
 
 PARAMETERS = {
     "warps_m": "warps along the result's rows",
@@ -34,10 +35,13 @@ _SHORTLIST = 600
 
 
 class MmaLoop(Tiling):
-    channel_bytes = VECTOR_BYTES
     longest_sum = MATRIX_TERMS
     warp_rows: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)  # of instructions
     register_margin: ClassVar[int | None] = None  # the architecture's usual one
+
+    @staticmethod
+    def channel_bytes(problem: Problem) -> int:
+        return VECTOR_BYTES
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:

@@ -14,7 +14,9 @@ from hiptune.kernels.planning.tiling import Tiling
 from hiptune.kernels.planning.views import View, length
 from hiptune.kernels.space import Column, Table
 from hiptune.kernels.template import MATRIX_TERMS
+from hiptune.model.conv import Conv
 from hiptune.model.dtype import DType
+from hiptune.model.problem import Problem
 
 WARPGROUP, WARP_ROWS = 128, 16
 MAX_STAGES = 20
@@ -24,8 +26,16 @@ _INSTRUCTION_REGISTERS = 28  # beside its sums. The assembler counts them agains
 
 
 class WgmmaLayout(Tiling):
-    channel_bytes = min(LINE_BYTES)
     longest_sum = MATRIX_TERMS
+
+    @staticmethod
+    def channel_bytes(problem: Problem) -> int:
+        """The copy engine takes as long for a short line as for a long one, so several short ones are worth padding."""
+        shortest = min(LINE_BYTES)
+        if not isinstance(problem, Conv) or problem.direction == "backward_weight":
+            return shortest
+        summed = problem.inputs[0].shape[1] // problem.groups
+        return 2 * shortest if summed * problem.dtype.size > shortest else shortest
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
