@@ -16,7 +16,8 @@ from benchmarks.kernels.suite import Database, Save, Seconds, summarize
 from benchmarks.kernels.targets import Measurement, Target, judged, mean, worst
 from benchmarks.service.process import running_service
 from benchmarks.serving.peers import Call, Operands, peers
-from hiptune import Client, Kernel
+from hiptune import Client
+from hiptune.client.kernel import Kernel
 from hiptune.devices.backends import discover
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
