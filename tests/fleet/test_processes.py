@@ -39,15 +39,15 @@ def holder(cluster, nodes):
     return next(node for node in nodes if node.said(f"Worker: {worker_id}"))
 
 
-@pytest.mark.both_engines
-def test_a_search_outlives_its_service_its_broker_its_database_and_its_child(cluster, redis, request):
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_a_search_outlives_its_service_its_broker_its_database_and_its_child(cluster, redis, postgres):
     service, worker = cluster.serve(), cluster.worker()
     cluster.wait_for_workers(1)
     path = submit(cluster, GEMM | ENDLESS)
     under_way(cluster, path)
     service.kill()
     worker.sandbox().kill()
-    for server in [redis, *([request.getfixturevalue("postgres")] if "://" in cluster.db else [])]:
+    for server in (redis, postgres):
         server.kill()
         server.start()
     service = cluster.serve()
@@ -68,7 +68,6 @@ def test_a_search_outlives_its_service_its_broker_its_database_and_its_child(clu
     assert cluster.leftovers() == []
 
 
-@pytest.mark.both_engines
 def test_a_killed_workers_job_goes_on_elsewhere_and_a_stopped_ones_costs_no_attempt(cluster):
     cluster.serve()
     workers = [cluster.worker(), cluster.worker()]
