@@ -62,7 +62,7 @@ def test_refusals_keep_their_code_and_field(server):
             (lambda: client.best(GEMM, fallback="any"), "fallback"),
             (lambda: client.kernel(GEMM, fallback="any"), "fallback"),
             (lambda: client.tune("gemm"), "problem"),
-            (lambda: client.best(GEMM | {"dtype": "int8"}), "dtype"),
+            (lambda: client.best(GEMM | {"dtype": "int7"}), "dtype"),
             (lambda: client.kernel(GEMM, backend="tpu"), "backend"),
             (lambda: Client("127.0.0.1:8000"), "url"),
             (lambda: Client("http://127.0.0.1:65536"), "url"),
@@ -95,7 +95,7 @@ def test_a_later_format_is_refused_and_a_later_field_ignored(server):
     result = server.tune(GEMM)
     with answering(200, json.dumps(result | {"news": 1})) as (url, _), Client(url) as client:
         assert client.best(GEMM).id == result["id"]
-    later = answering(200, json.dumps(result | {"format": 2}))
+    later = answering(200, json.dumps(result | {"format": 3}))
     with later as (url, _), Client(url) as client, pytest.raises(HiptuneError, match="format"):
         client.best(GEMM)
 

@@ -223,7 +223,7 @@ DAMAGE = {
     "line 3: the problem does not match its key": lambda data: edited(data, 3, "result.problem.alpha", 2),
     "line 3: m:": lambda data: edited(data, 3, "result.problem.m", 0),
     "line 3: the id": lambda data: edited(data, 3, "result.workspace_bytes", 1),
-    "line 3: result.result.format": lambda data: edited(data, 3, "result.format", 2),
+    "line 3: result.result.format": lambda data: edited(data, 3, "result.format", 3),
     "line 3: a stored result": lambda data: edited(data, 3, "result.match", "nearest"),
     "line 3: timing.median_us": lambda data: edited(data, 3, "result.timing.median_us", float("inf")),
 }
