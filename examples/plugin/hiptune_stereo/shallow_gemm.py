@@ -19,6 +19,7 @@ class ShallowGemm(Template[Gemm]):
     name = "shallow_gemm"
     summary = "GEMM at most 8 deep, with a thread's columns of b in registers"
     ops = ("gemm",)
+    starts_early = True
     parameters = {"threads": "threads in a block", "rows": "rows that a thread owns"}
 
     def serves(self, problem: Gemm, device: DeviceInfo) -> bool:

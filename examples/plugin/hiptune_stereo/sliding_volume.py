@@ -12,6 +12,7 @@ class SlidingVolume(Template[CostVolume]):
     name = "sliding_volume"
     summary = "Slides a run of left pixels over a window of right pixels held in registers"
     ops = ("cost_volume",)
+    starts_early = True
     parameters = {
         "threads": "threads in a block",
         "vector": "pixels that a thread owns",
