@@ -249,7 +249,7 @@ from hiptune.plugin import Op
 class AnOp(CostVolume):
     op: Literal["mine"] = "mine"
 class ATemplate(ShallowGemm):
-    name = "mine"
+    name, starts_early = "mine", False
 """
 
 

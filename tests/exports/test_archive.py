@@ -298,7 +298,7 @@ def test_a_restore_that_the_database_interrupts_says_how_far_it_got_and_resumes(
 def rekeyed(line, problem_key, **changes):
     """The line with other fields in its result, and the id that follows from them."""
     result = line["result"] | changes
-    plan = json.dumps({name: result[name] for name in Plan.model_fields}, separators=(",", ":"))
+    plan = json.dumps({name: result[name] for name in Plan.model_fields if name in result}, separators=(",", ":"))
     result["id"] = result_id(problem_key, AMD.device.key, result["compiler"], result["source_sha256"], plan)
     return line | {"problem_key": problem_key, "result": result, "best": True}
 
