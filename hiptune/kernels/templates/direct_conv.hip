@@ -19,11 +19,17 @@ constexpr Unsigned PATCHES_W = ceil_div(OUT_W, TILE_W), PATCHES_H = ceil_div(OUT
 constexpr Unsigned PATCHES = Unsigned(IMAGES) * OUT_D * PATCHES_H * PATCHES_W;
 constexpr bool CHANNELS_LAST = Y_STRIDE_C == 1;
 
-// The row and the column of the image's window that a pixel of the patch reads with a tap, or -1 for none.
-CONSTANT int unspread(int place, int spread) { return place % spread == 0 ? place / spread : -1; }
-CONSTANT int window_row(int h, int r) { return unspread(h * STRIDE_H + r * DILATION_H - PHASE_H, SPREAD_H); }
-CONSTANT int window_column(int w, int s) { return unspread(w * STRIDE_W + s * DILATION_W - PHASE_W, SPREAD_W); }
+// The rows and columns of the patch that a tap reaches. The loops count only these: NVIDIA's compiler takes many
+// seconds to unroll thousands of tests that would skip the others.
+constexpr int REACHED_H = TILE_H / SPREAD_H, REACHED_W = TILE_W / SPREAD_W;
+CONSTANT int reached(int i, int behind, int spread) { return i * spread + (spread - behind % spread) % spread; }
+CONSTANT int reached_row(int i, int r) { return reached(i, r * DILATION_H - PHASE_H, SPREAD_H); }
+CONSTANT int reached_column(int i, int s) { return reached(i, s * DILATION_W - PHASE_W, SPREAD_W); }
 static_assert(TILE_H % SPREAD_H == 0 && TILE_W % SPREAD_W == 0 && (SPREAD_H == 1 || UNROLL == TAPS_H));
+
+// The row and the column of the image's window that such a pixel reads with the tap.
+CONSTANT int window_row(int h, int r) { return (h * STRIDE_H + r * DILATION_H - PHASE_H) / SPREAD_H; }
+CONSTANT int window_column(int w, int s) { return (w * STRIDE_W + s * DILATION_W - PHASE_W) / SPREAD_W; }
 
 // A row starts LEAD pixels before the first that the filter reads, at the aligned start of a vector.
 constexpr int LEAD = (ROW_VECTOR - PAD_W % ROW_VECTOR) % ROW_VECTOR;
@@ -104,9 +110,9 @@ DEVICE void slide(const ElementX* start, int first_h, int first_w, bool plane_in
 #pragma unroll
     for (int r = 0; r < UNROLL; ++r) {
 #pragma unroll
-        for (int h = 0; h < TILE_H; ++h) {
-            const int line = window_row(h, r);
-            if (line < 0 || row_is_loaded(h, r)) continue;
+        for (int i = 0; i < REACHED_H; ++i) {
+            const int h = reached_row(i, r), line = window_row(h, r);
+            if (row_is_loaded(h, r)) continue;
             const bool inside = plane_inside & (SAFE || unsigned(first_h + line) < IN_H);
             read_row(start + line * Index(X_STRIDE_H), first_w, inside, window[line]);
         }
@@ -118,9 +124,8 @@ DEVICE void slide(const ElementX* start, int first_h, int first_w, bool plane_in
             for (int k = 0; k < THREAD_CHANNELS; k += WEIGHT_VECTOR)
                 scatter(weight + k, load<WEIGHT_VECTOR>(weights + (c * TAPS + r * TAPS_W + s) * BLOCK_CHANNELS + k));
 #pragma unroll
-            for (int pixel = 0; pixel < TILE_H * TILE_W; ++pixel) {
-                const int h = pixel / TILE_W, w = pixel % TILE_W;
-                if (window_row(h, r) < 0 || window_column(w, s) < 0) continue;
+            for (int pixel = 0; pixel < REACHED_H * REACHED_W; ++pixel) {
+                const int h = reached_row(pixel / REACHED_W, r), w = reached_column(pixel % REACHED_W, s);
                 const auto& values = window[window_row(h, r)][LEAD + window_column(w, s)];
 #pragma unroll
                 for (int k = 0; k < THREAD_CHANNELS; ++k) sums[h][w][k] += values[ACROSS_GROUPS ? k : c] * weight[k];
@@ -189,9 +194,9 @@ direct_conv(const ElementX* x, const ElementW* w, const ElementOut* bias, const 
     for (int c = 0; c < GROUP_C; c += STEP_CHANNELS) {
 #pragma unroll 1
         for (unsigned round = 0; round < TAPS_D * ROUNDS; ++round) {
-            const int d = unspread(patch.d % SPREAD_D + int(round / ROUNDS) * DILATION_D - PHASE_D, SPREAD_D);
-            const int h = round % ROUNDS * UNROLL * DILATION_H;
-            if (SPREAD_D > 1 && d < 0) continue;
+            const int plane = patch.d % SPREAD_D + int(round / ROUNDS) * DILATION_D - PHASE_D;
+            const int d = plane / SPREAD_D, h = round % ROUNDS * UNROLL * DILATION_H;
+            if (plane % SPREAD_D != 0) continue;
             const Index offset = c * Index(X_STRIDE_C) + d * Index(X_STRIDE_D) + h * Index(X_STRIDE_H);
             slide(pinned(corner + offset), first_h + h, first_w,
                   SAFE || unsigned(first_d + d) < IN_D,
