@@ -1,18 +1,12 @@
 """GEMM with few rows."""
 
-from functools import cached_property
-from typing import Any
-
-import numpy as np
-
-from hiptune.kernels.planning import cost, instructions
+from hiptune.kernels.planning import instructions
 from hiptune.kernels.planning.builder import Builder
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, divisors, round_up
-from hiptune.kernels.planning.instructions import Instruction, M
+from hiptune.kernels.planning.geometry import VECTOR_BYTES
 from hiptune.kernels.planning.product import GEMM_EXTENSIONS, gemm_product
-from hiptune.kernels.planning.tiling import Tiling
-from hiptune.kernels.space import Column, Space, Table
-from hiptune.kernels.template import MATRIX_TERMS, Build, Method, Template
+from hiptune.kernels.planning.skinny_loop import PARAMETERS, SkinnyLoop
+from hiptune.kernels.space import Space
+from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config
@@ -26,12 +20,7 @@ class SkinnyGemm(Template[Gemm]):
     ops = ("gemm",)
     extensions = GEMM_EXTENSIONS
     starts_early = True
-    parameters = {
-        "warps": "warps of a block, which share the depth",
-        "tile_n": "rows of the weights that a block takes",
-        "unroll": "reads of each row that a lane has in flight",
-        "split_k": "blocks that share one tile's reduction",
-    }
+    parameters = PARAMETERS
     optional_includes = ("passes/split_k.hip",)
 
     def serves(self, problem: Gemm, device: DeviceInfo) -> bool:
@@ -45,83 +34,14 @@ class SkinnyGemm(Template[Gemm]):
         return "matrix"
 
     def space(self, problem: Gemm, device: DeviceInfo) -> Space:
-        stream = _Stream(problem, device, [gemm_product(problem)])
-        table = stream.table()
-        return table.ranked(self.parameters, stream.estimate_us(table), [table.tile_k])
+        loop = SkinnyLoop(problem, device, [gemm_product(problem)])
+        table = loop.table()
+        return table.ranked(self.parameters, loop.estimate_us(table), [table.tile_k])
 
     def build(self, problem: Gemm, device: DeviceInfo, config: Config) -> Build:
         builder = Builder(problem, device)
-        _Stream(problem, device, [gemm_product(problem)]).add_launches(builder, self.name, config)
+        SkinnyLoop(problem, device, [gemm_product(problem)]).add_launches(builder, self.name, config)
         return builder.finish()
-
-
-class _Stream(Tiling):
-    longest_sum = MATRIX_TERMS
-
-    @cached_property
-    def _instruction(self) -> Instruction:
-        return instructions.required(self.device, self.products[0].b.dtype, self._dtype)
-
-    def _with_tiles(self, table: Table) -> Table:
-        table = table.vary(tile_m=[round_up(self.products[0].m, self._instruction.n)])
-        return table.derive(tile_k=table.warps * table.unroll * self._instruction.wide_k)
-
-    def table(self) -> Table:
-        product, device = self.products[0], self.device
-        evenly = divisors(ceil_div(product.k, self._instruction.wide_k), 16)
-        table = Table().vary(warps=(1, 2, 4, 8, 16, *evenly), tile_n=(16, 32, 48, 64), unroll=(1, 2, 4, 8))
-        table = self._with_tiles(table)
-        needed = (table.tile_k < 2 * product.k) | (table.tile_k == table.tile_k.min())
-        table = table.keep(
-            needed & (table.tile_n < product.n + M)
-            & cost.registers_fit(device, self._threads(table), self._registers(table))
-            & (self._shared_bytes(table) <= device.shared_bytes_per_block)
-        )  # fmt: skip
-        table = self._vary_splits(table, (0, 2, 4, 8)).distinct(SkinnyGemm.parameters)
-        return table.keep(self._workspace_fits(table))
-
-    def _threads(self, table: Table) -> Any:
-        return table.warps * self.device.warp_size
-
-    def _registers(self, table: Table) -> Any:
-        instruction = self._instruction
-        lane_rows = (table.tile_m + table.tile_n) // instruction.n
-        sums = table.tile_m * table.tile_n // self.device.warp_size * self._sum_bytes // 4
-        scales = lane_rows * sum(1 + bool(it.columns) * table.unroll // 2 for it in self.products[0].scales if it)
-        return (
-            sums * (1 + self._promotes)
-            + scales
-            + lane_rows * (table.unroll * instruction.wide_run * instruction.element_bytes // 4 + 2)
-            + 28
-        )
-
-    def _shared_bytes(self, table: Table) -> Any:
-        fragments = table.tile_m // self._instruction.n
-        return table.warps * table.tile_n // M * self._instruction.table_bytes(fragments, transposed=True)
-
-    def _resident(self, table: Table) -> Column:
-        sizes = (self._threads(table), self._registers(table), self._shared_bytes(table))
-        return cost.resident_blocks(self.device, self._blocks(table), *sizes)
-
-    def estimate_us(self, table: Table) -> Column:
-        device, product, size = self.device, self.products[0], self._dtype.size
-        blocks, rounds = self._blocks(table), self._tiles_per_split(table)
-        # A block waits out the memory's latency once a round, so speed is a matter of bytes in flight.
-        waves = ceil_div(blocks, self._resident(table) * device.compute_units)
-        waiting_us = waves * (rounds + 1) * 1.5 * cost.MEMORY_LATENCY_CYCLES / device.clock_mhz
-        block_bytes = rounds * table.tile_k * (table.tile_n + product.m) * size
-        intake_us = ceil_div(blocks, device.compute_units) * block_bytes / 40 / device.clock_mhz
-        memory_us = cost.memory_us(device, self.problem.traffic_bytes, blocks * block_bytes)
-        busy_us = cost.overlapped(memory_us, np.maximum(waiting_us, intake_us))
-        return np.asarray(cost.LAUNCH_US + busy_us + self._reduction_us(table))
-
-    def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
-        table = self._with_tiles(Table.of(config))
-        builder.constants |= {name.upper(): config[name] for name in ("warps", "tile_n", "unroll")}
-        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
-        tiles = config | {"tile_m": int(table.tile_m[0]), "tile_k": int(table.tile_k[0])}
-        block = (int(self._threads(table)[0]), 1, 1)
-        self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))
 
 
 TEMPLATE = SkinnyGemm()
