@@ -28,8 +28,13 @@ def compute(problem, inputs):
         return np.einsum("fijl,ip,jq,lr->fpqr", inputs["t"], *[inputs["c"]] * 3, optimize=True)
     if problem.op == "im2col":
         return _im2col(problem, inputs["x"])
+    if problem.op == "moe":
+        return _moe(problem, inputs)
     if problem.op == "gemm":
         product, bias_shape = scaled(problem, inputs, "a") @ scaled(problem, inputs, "b"), (-1,)
+    elif problem.op == "grouped_gemm":
+        product, inputs = _grouped(problem, inputs)
+        bias_shape = product.shape
     else:
         product, bias_shape = _conv(problem, inputs), (-1, *[1] * problem.rank)
     bias = inputs["bias"].reshape(bias_shape) if problem.bias else 0
@@ -43,18 +48,48 @@ def compute(problem, inputs):
 def scaled(problem, inputs, name):
     values, scales, zeros = inputs[name], inputs.get(f"{name}_scale", 1), 0
     if name == "b" and problem.b_dtype in ("int4", "mxfp4"):
-        values = np.stack([values % 16, values // 16], axis=2).reshape(len(values), problem.k, -1)
+        values = np.stack([values % 16, values // 16], axis=2).reshape(len(values), -1, values.shape[2])
         zeros = 8
         if problem.b_dtype == "mxfp4":
             values, scales, zeros = values.astype(np.uint8).view(ml_dtypes.float4_e2m1fn), 2 ** (scales - 127), 0
     zeros, kind = inputs.get(f"{name}_zero", zeros), getattr(problem, f"{name}_scale")
     if kind in ("block", "group"):
-        shared = (128 if name == "b" else 1, 128) if kind == "block" else (problem.k // scales.shape[1], 1)
+        shared = (128 if name == "b" else 1, 128) if kind == "block" else (values.shape[1] // scales.shape[1], 1)
         scales, zeros = (
             np.kron(it, np.ones(shared))[:, : values.shape[1], : values.shape[2]]
             for it in np.broadcast_arrays(scales, zeros)
         )
     return (values.astype(np.float64) - zeros) * scales
+
+
+def _grouped(problem, inputs):
+    """The product, with NaN in the rows that are in no group, and the inputs with a bias for each row."""
+    a = scaled(problem, {name: it[None] for name, it in inputs.items()}, "a")[0]
+    b = scaled(problem, inputs, "b")
+    product, bias = np.full((2, len(a), b.shape[2]), np.nan)
+    for group, rows in enumerate(itertools.starmap(slice, itertools.pairwise([0, *inputs["offsets"].astype(int)]))):
+        product[rows] = a[rows] @ b[group]
+        bias[rows] = inputs["bias"][group] if problem.bias else 0
+    return product, inputs | {"bias": bias}
+
+
+def _moe(problem, inputs):
+    """The hidden values are not rounded."""
+    up, down = (
+        scaled(
+            problem,
+            {"b" + name.removeprefix(side): it.swapaxes(1, 2) for name, it in inputs.items() if side in name},
+            "b",
+        )
+        for side in ("up", "down")
+    )
+    out = np.zeros(inputs["x"].shape)
+    for (token, choice), expert in np.ndenumerate(inputs["indices"].astype(int)):
+        if 0 <= expert < len(up):
+            gates, values = np.split(inputs["x"][token] @ up[expert], 2)
+            hidden = ACTIVATIONS[problem.activation](gates) * values
+            out[token] += inputs["routing"][token, choice] * (hidden @ down[expert])
+    return out
 
 
 def _padded(problem, x):

@@ -10,7 +10,7 @@ from hiptune.model.problem import MAX_EXTENT, PACKED, AnyCase, Epilogue, Extent,
 from hiptune.model.record import later_field
 
 SCALE_BLOCK = 128  # values along k, and columns of b, that share a `block` scale
-_GROUP_SIZES = (16, 32, 64, 128, 256)
+GROUP_SIZES = (16, 32, 64, 128, 256)
 _ZERO_POINTS = {DType.INT4: (DType.UINT8, 0, 15), DType.INT8: (DType.INT8, -128, 127)}  # their type and range
 
 InputType = Annotated[DType, *one_of(*BASIC_TYPES, *BYTE_TYPES)]
@@ -156,8 +156,8 @@ class Gemm(Epilogue):
     def _check_groups(self) -> None:
         if not self.is_weight_only:
             raise invalid("b_scale", f"group needs dtype fp16 or bf16; {self.dtype} takes tensor, column or block")
-        if self.scale_depth not in _GROUP_SIZES or self.k % self.scale_depth:
-            wanted = f"must be a power of two from {_GROUP_SIZES[0]} to {_GROUP_SIZES[-1]} that divides k ({self.k})"
+        if self.scale_depth not in GROUP_SIZES or self.k % self.scale_depth:
+            wanted = f"must be a power of two from {GROUP_SIZES[0]} to {GROUP_SIZES[-1]} that divides k ({self.k})"
             raise invalid("group_size", f"{wanted}, got {self.scale_depth}")
 
     def _storage(self, matrix: str, rows: int, columns: int, transposed: bool) -> tuple[bool, int, int]:

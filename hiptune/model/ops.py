@@ -11,13 +11,17 @@ from hiptune.model import plugins
 from hiptune.model.conv import Conv, Im2col
 from hiptune.model.errors import HiptuneError, from_validation, invalid
 from hiptune.model.gemm import Gemm
+from hiptune.model.grouped_gemm import GroupedGemm
+from hiptune.model.moe import Moe
 from hiptune.model.plugin_op import check_operands, load_op
 from hiptune.model.problem import Problem, check_size, lower_case
 from hiptune.model.source import SOURCE, SourceProblem
 from hiptune.model.transform import Transform
 from hiptune.model.unreadable import UnreadableProblem
 
-_BUILT_IN: dict[str, type[Problem]] = {"gemm": Gemm, "conv": Conv, "im2col": Im2col, "transform": Transform}
+_BUILT_IN: dict[str, type[Problem]] = {
+    "gemm": Gemm, "conv": Conv, "im2col": Im2col, "transform": Transform, "grouped_gemm": GroupedGemm, "moe": Moe,
+}  # fmt: skip
 
 
 class _ProblemTypes(Mapping[str, type[Problem]]):

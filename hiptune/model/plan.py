@@ -41,9 +41,11 @@ class Fill(Record):
 
     `values` are any numbers of its type, and `scales` positive ones. `integers`, such as indices, lie from `low` to
     `high`. So do `offsets`, which never fall, and `zero_points`, which are taken off another input's values.
+    `choices` are such integers that differ along the last axis, as a token's experts do. Checks also try `choices`
+    that repeat, and others outside the range, which must add nothing.
     """
 
-    rule: Literal["values", "scales", "integers", "offsets", "zero_points"] = "values"
+    rule: Literal["values", "scales", "integers", "offsets", "zero_points", "choices"] = "values"
     low: int = 0
     high: int = 0
 
@@ -79,6 +81,11 @@ class Operand(Record):
     @property
     def span_bytes(self) -> int:
         return self.span * self.dtype.size
+
+    @property
+    def traffic_bytes(self) -> int:
+        """Of reading or writing it once."""
+        return min(self.count, self.span) * self.dtype.size
 
     @property
     def overlaps_itself(self) -> bool:

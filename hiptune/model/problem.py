@@ -106,7 +106,7 @@ class Problem(Input):
     @property
     def traffic_bytes(self) -> int:
         """The fewest bytes that any kernel moves: each input read once and the output written once."""
-        return sum(min(operand.count, operand.span) * operand.dtype.size for operand in self.operands)
+        return sum(operand.traffic_bytes for operand in self.operands)
 
     @property
     def key(self) -> str:

@@ -12,7 +12,7 @@ from hiptune.model.plan import Launch
 from hiptune.model.problem import Problem
 from hiptune.model.task import DEFAULT_SECONDS, MAX_SECONDS, Budget, Options
 from hiptune.tuner.rig import operand_sets
-from hiptune.tuner.verifier_source import THREADS
+from hiptune.tuner.verifier_source import THREADS, hidden_bytes
 
 _USABLE_MEMORY = 0.95
 _ALWAYS_SERVED = ("gemm", "conv")  # by `tiled_gemm` and `implicit_gemm`, whose spaces are the slowest to build
@@ -53,7 +53,8 @@ def memory_needed(problem: Problem, device: DeviceInfo) -> int:
     """The verifier's operands and expected intervals, the operand sets for timing, and a workspace."""
     operands = sum(operand.span_bytes for operand in problem.operands)
     copies = 1 + operand_sets(problem, device)
-    return copies * operands + 2 * problem.output.span_bytes + workspace_limit(device)
+    expected = 2 * problem.output.span_bytes + hidden_bytes(reference(problem))
+    return copies * operands + expected + workspace_limit(device)
 
 
 def _check_budget(seconds: float, budget: Budget) -> None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from enum import IntEnum
 
 from hiptune.devices.base import Device, Launcher, Module
 from hiptune.kernels.template import Method
@@ -19,6 +20,17 @@ class WrongResult(Exception):
     """The message says what was wrong, and where."""
 
 
+class Pattern(IntEnum):
+    """How offsets send rows to groups, and choices tokens to experts. `routes.hip` makes each."""
+
+    AT_RANDOM = 0  # uniformly, as in timed runs
+    UNEVEN = 1  # every third gets nothing. Some choices repeat, and some are out of range
+    ALL_ON_ONE = 2
+    SPARSE = 3  # the offsets end early, and most choices are out of range
+    NOWHERE = 4
+    HOSTILE = 5  # offsets that fall and exceed the rows, which leave the result's values open
+
+
 @dataclass(frozen=True)
 class Setting:
     """What a run finds in the memory that it may write: in each byte of `out`, and in each byte of the workspace."""
@@ -27,6 +39,7 @@ class Setting:
     out: int = POISON
     workspace: int | None = POISON  # or else what the last run left there
     in_place: bool = False  # `out` is the addend
+    pattern: Pattern | None = None  # in place of the check's usual one
 
 
 FRESH = Setting()
@@ -56,6 +69,10 @@ class Judge(ABC):
 
     def prepare(self, candidate: Module) -> None:  # noqa: B027 - most kernels need nothing
         """Before a module's first launch."""
+
+    def rare_settings(self) -> list[Setting]:
+        """Other inputs that a winner must get right. Each takes a reference of its own."""
+        return []
 
     def restore(self, operands: Buffers) -> None:  # noqa: B027
         """Undo what a run did to buffers that `fill` has filled."""

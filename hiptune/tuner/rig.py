@@ -123,6 +123,8 @@ class Rig:
             if integers:
                 self._time_us(loaded.graph(self._runs(runnable.plan.workspace_bytes, _LONGEST_GRAPH_US, 1)), runs=1)
                 self._check_in_use(loaded)
+                for setting in self._judge.rare_settings():
+                    self._check(loaded, True, setting)
 
     def trial(self, runnable: Runnable, best_us: float | None) -> float:
         """Verify on integers, then time. The verified run is also the probe that drops the hopeless.

@@ -25,7 +25,7 @@ _SETUP_SECONDS = 3600.0
 # Operations a second, counting each byte as ten, below which a kernel is taken to hang.
 _SLOWEST_RATE = {"cpu": 2e7, "cuda": 1e11, "hip": 5e10}
 _SLOWEST_RIVAL = 100  # times the best so far
-_MOST_RUNS = 7  # in one verification
+_MOST_RUNS = 11  # in one verification
 
 
 class Failure(Exception):

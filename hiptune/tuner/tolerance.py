@@ -5,7 +5,7 @@ Rounding errors add up like a random walk, so it grows with the root of the numb
 3e-4 on the same scale, whatever the number of terms, and so cannot pass for fp32.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 from hiptune.kernels.template import MATRIX_TERMS, Method
@@ -27,6 +27,7 @@ _EXACT_BITS = {"fp64": 53, "fp32": 24, "tf32": 24, "int32": 24, "fp16": 11, "bf1
 class Tolerance:
     relative: float
     least_size: float = 0.0  # for methods whose errors come from neighbouring elements' terms too
+    carried: float = 0.0  # by each hidden value into a second sum, for its own rounding and that sum's
 
 
 def roundoff(dtype: DType) -> float:
@@ -62,9 +63,14 @@ def tolerance(dtype: DType, method: Method, terms: int, integers: bool, narrow_t
     return Tolerance(_WINOGRAD_GROWTH[method] * relative, square * sqrt(terms))
 
 
-def with_rounded_weights(bound: Tolerance, dtype: DType) -> Tolerance:
+def least_normal(dtype: DType) -> float:
+    """Some matrix units take anything smaller for zero."""
+    return 2.0**-14 if dtype is DType.FP16 else 2.0**-126
+
+
+def with_rounded_terms(bound: Tolerance, dtype: DType) -> Tolerance:
     """Each term may be off by one roundoff of `dtype`, and is by 0.4 on average. No sum strays ten times as far."""
-    return Tolerance(bound.relative + 4 / exact_range(dtype), bound.least_size)
+    return replace(bound, relative=bound.relative + 4 / exact_range(dtype))
 
 
 def _is_cut_off(dtype: DType) -> bool:

@@ -38,7 +38,9 @@ FUNCTION double random_integer(Long seed, Long index) {
     return bits >> 63 ? -magnitude : magnitude;
 }
 
-enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS, FILL_ZERO_POINTS };
+#include "routes.hip"
+
+enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS, FILL_ZERO_POINTS, FILL_CHOICES };
 
 // An input that starts START bytes into `inputs`, with the rule that fills it.
 //
@@ -51,6 +53,8 @@ enum FillRule { FILL_VALUES, FILL_SCALES, FILL_INTEGERS, FILL_OFFSETS, FILL_ZERO
 // The first LARGE_TERMS of each period are 4096 times the others. They cancel without a trace in fp32, but an fp8
 // unit's narrow accumulator that still holds them loses the terms that follow.
 template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PERIOD, bool NEGATED> struct Filled {
+    static constexpr bool ROUTES = RULE == FILL_OFFSETS || RULE == FILL_CHOICES;
+
     static FUNCTION T in(Byte* inputs) { return {reinterpret_cast<typename T::Raw*>(inputs + START)}; }
     static FUNCTION Long address(Long element) { return 2 * T::offset(element) + T::half(element); }
 
@@ -60,10 +64,6 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         if (RULE == FILL_SCALES && !integers) return 0.5 + 1.5 * random_fraction(seed, address(element));
         if (RULE == FILL_INTEGERS || (RULE == FILL_ZERO_POINTS && !integers))
             return LOW + Long(bits % (HIGH - LOW + 1));
-        if (RULE == FILL_OFFSETS) {  // every third group is empty, and the last ends at HIGH
-            const Long group = element - (element % 3 == 1), share = 256 * group + random_bits(seed, group) % 256;
-            return element == T::COUNT - 1 ? HIGH : LOW + (HIGH - LOW) * share / (256 * T::COUNT);
-        }
         if (!integers) return MIDDLE + (HIGH - LOW) / 2. * random_float(seed, address(element));
         Long laps = 0;
         bool large = false;
@@ -81,9 +81,28 @@ template <class T, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PER
         return MIDDLE + sign * (large ? 64 : 1) * random_integer(seed, original);
     }
 
-    static FUNCTION void fill(Byte* inputs, Long seed, bool integers) {
+    // The first input of two stages shrinks by a power of two, so that the second stage's sums fit in fp16.
+    static FUNCTION double shrunk(double value, bool integers) {
+        if (!TWO_STAGES || START != FIRST_START) return value;
+        value *= integers ? INTEGERS_SHRINK : FLOATS_SHRINK;
+        return fabs(value) >= LEAST_NORMAL ? value : value < 0 ? -LEAST_NORMAL : LEAST_NORMAL;
+    }
+
+    static FUNCTION void route(Byte* inputs, Long seed, Long pattern) {
+        constexpr Long CHOICES = T::template Along<T::RANK - 1>::EXTENT;
         const Long own_seed = (seed << 48) | START;
-        const auto raw = [=](Long element) { return T::Format::encode(value(element, own_seed, integers)); };
+        FOR_EACH(i, ROUTES ? T::COUNT : 0) {
+            const Long value = RULE == FILL_CHOICES
+                ? chosen(pattern, own_seed, i / CHOICES, i % CHOICES, HIGH - LOW + 1)
+                : group_end(pattern, own_seed, i, T::COUNT, HIGH - LOW);
+            in(inputs).data[T::offset(i)] = T::Format::encode(LOW + value);
+        }
+    }
+
+    static FUNCTION void fill(Byte* inputs, Long seed, bool integers) {
+        if constexpr (ROUTES) return;
+        const Long own_seed = (seed << 48) | START;
+        const auto raw = [=](Long i) { return T::Format::encode(shrunk(value(i, own_seed, integers), integers)); };
         FOR_EACH(i, T::COUNT) if (!T::half(i))
             in(inputs).data[T::offset(i)] = raw(i) | (T::TO_HIGH_HALF ? raw(i + T::TO_HIGH_HALF) << 4 : 0);
     }
@@ -95,7 +114,17 @@ template <class... Input> FUNCTION void fill_each(FilledList<Input...>, Byte* in
 
 VERIFIER fill(Byte* inputs, Long seed, Long integers) { fill_each(Inputs{}, inputs, seed, integers); }
 
-VERIFIER copy(Raw* from, Raw* to) { FOR_EACH(offset, Out::SPAN) to[offset] = from[offset]; }
+template <class... Input> FUNCTION void route_each(FilledList<Input...>, Byte* inputs, Long seed, Long pattern) {
+    (Input::route(inputs, seed, pattern), ...);
+}
+
+// Fills the offsets and the choices, which `fill` leaves out.
+VERIFIER route(Byte* inputs, Long seed, Long pattern) { route_each(Inputs{}, inputs, seed, pattern); }
+
+VERIFIER copy_but_gaps(Raw* from, Raw* to, Raw* low, Raw* high) {
+    FOR_EACH(offset, Out::SPAN)
+        if (!(Format::decode(low[offset]) > Format::decode(high[offset]))) to[offset] = from[offset];
+}
 
 // One element's sum. Its second input is `b`, for which a projection may stand in.
 template <class Result, class Second, class First, class Replaced, class... Rest>
@@ -114,18 +143,25 @@ FUNCTION double activated(double x) {
     }
 }
 
+// The group of an element's row: 0 where there are none, and -1 after the last.
+FUNCTION Long group_of(FilledList<>, Byte*, Long) { return 0; }
+template <class Ends> FUNCTION Long group_of(FilledList<Ends>, Byte* inputs, Long element) {
+    const auto ends = Ends::in(inputs);
+    const Long group = group_of_row(ends, Out::coordinate<(CHANNEL_AXIS > 0 ? CHANNEL_AXIS - 1 : 0)>(element));
+    return group < ends.COUNT ? group : -1;
+}
+
 // What the epilogue adds to one element's product. Each list has one input, or none.
 template <class... Bias, class... Addend>
 FUNCTION Sum additions(FilledList<Bias...>, FilledList<Addend...>, Byte* inputs, Long element) {
-    const Long half = element / Out::COUNT;
-    const Long channel = Out::coordinate<CHANNEL_AXIS>(element) + half * Out::Along<CHANNEL_AXIS>::EXTENT;
+    const Long group = group_of(RowEnds{}, inputs, element), line = group * (1 + GATED) + element / Out::COUNT;
+    const Long channel = Out::coordinate<CHANNEL_AXIS>(element) + line * Out::Along<CHANNEL_AXIS>::EXTENT;
     Sum sum;
-    (sum.add(Bias::in(inputs)(channel)), ...);
+    if (group < 0) return sum;
+    (sum.add(Bias::in(inputs).element(channel)), ...);
     (sum.add(BETA * Addend::in(inputs).element(element)), ...);
     return sum;
 }
-
-struct Bounded { double value, error; };
 
 // One sum, with what is added to it. It may be off by `tolerance` times the size of its terms, or of `least`.
 template <class Added> FUNCTION Bounded affine(Added, Byte* inputs, Long element, double tolerance, double least) {
@@ -145,19 +181,35 @@ FUNCTION Bounded activated(Bounded x) {  // no slope is steeper than 1.13
 FUNCTION Bounded result(Byte* inputs, Long element, double tolerance, double least) {
     if (!GATED) return activated(affine(Addends{}, inputs, element, tolerance, least));
     const Bounded gate = activated(affine(FilledList<>{}, inputs, element, tolerance, least));
-    const Bounded passed = affine(FilledList<>{}, inputs, element + Out::COUNT, tolerance, least);
+    const Bounded passed = affine(FilledList<>{}, inputs, element + Hidden::COUNT, tolerance, least);
     const double product = gate.value * passed.value;
     const double addend = additions(FilledList<>{}, Addends{}, inputs, element).value;
     const double error = gate.error * (fabs(passed.value) + passed.error) + fabs(gate.value) * passed.error;
     return {product + addend, error + 4 * ROUNDOFF * (fabs(product) + fabs(addend)) + UNDERFLOW};
 }
 
+// The first of two stages. Each value's error takes in `carried` times its size, for what the second stage does to it.
+VERIFIER expect_hidden(Byte* inputs, Bounded* hidden, Long first, Long count, Long tolerance, Long carried) {
+    FOR_EACH(i, TWO_STAGES ? count : 0) {
+        const Bounded right = result(inputs, first + i, same_bits<double>(tolerance), 0);
+        hidden[first + i] = {right.value, right.error + same_bits<double>(carried) * fabs(right.value) + LEAST_NORMAL};
+    }
+}
+
+template <class... Input>
+FUNCTION Bounded last_stage(FilledList<Input...>, Byte* inputs, Bounded* hidden, Long element, Long tolerance,
+                            Long floor) {
+    if constexpr (TWO_STAGES) return from_hidden(hidden, Input::in(inputs)..., element);
+    else return result(inputs, element, same_bits<double>(tolerance), same_bits<double>(floor));
+}
+
 // Sets the intervals of `count` elements, one from each run of `stride`, starting with run `first`. `tolerance` and
 // `floor` are doubles' bits.
-VERIFIER expect(Byte* inputs, Raw* low, Raw* high, Long first, Long count, Long stride, Long tolerance, Long floor) {
+VERIFIER expect(Byte* inputs, Bounded* hidden, Raw* low, Raw* high, Long first, Long count, Long stride, Long tolerance,
+                Long floor) {
     FOR_EACH(run, count) {
         const Long element = (first + run) * stride + random_bits(0, first + run) % stride;
-        const Bounded right = result(inputs, element, same_bits<double>(tolerance), same_bits<double>(floor));
+        const Bounded right = last_stage(Arguments{}, inputs, hidden, element, tolerance, floor);
         low[Out::offset(element)] = Format::encode(right.value - right.error);
         high[Out::offset(element)] = Format::encode(right.value + right.error);
     }
@@ -165,6 +217,12 @@ VERIFIER expect(Byte* inputs, Raw* low, Raw* high, Long first, Long count, Long 
 
 VERIFIER expect_gaps(Raw* low, Raw* high) {
     FOR_EACH(offset, Out::SPAN) low[offset] = Format::encode(1), high[offset] = Format::encode(0);
+}
+
+// The rows after the last group are a gap too.
+VERIFIER expect_untouched(Byte* inputs, Raw* low, Raw* high) {
+    FOR_EACH(element, Out::COUNT) if (group_of(RowEnds{}, inputs, element) < 0)
+        low[Out::offset(element)] = Format::encode(1), high[Out::offset(element)] = Format::encode(0);
 }
 
 // For elements that will not be sampled: any number passes, but no NaN.

@@ -1,21 +1,24 @@
 """Writes the source of one problem's verifier."""
 
 from collections.abc import Iterable
+from math import floor, log2, sqrt
 from pathlib import Path
 from typing import get_args
 
 from hiptune.kernels.references import FOLDER, LinearAxis, Reference, SummedAxis, extents, reference, tensor_alias
 from hiptune.kernels.source import Alias, Constants, declare, expand, instance
 from hiptune.model.dtype import DType
+from hiptune.model.moe import Moe
 from hiptune.model.plan import Fill, Operand, packed_strides
 from hiptune.model.problem import Activation, Epilogue, Problem
 from hiptune.tuner.buffers import GUARD_BYTES, input_sizes, starts
-from hiptune.tuner.tolerance import exact_range, largest_integer, mean_square, roundoff
+from hiptune.tuner.tolerance import exact_range, largest_integer, least_normal, mean_square, roundoff
 
 THREADS = 128
 FULL_REFERENCE_FLOPS = 10**12  # above this, projections and samples stand in for a full reference
 _SIGMAS = 8  # a sum of random terms never strays further
 _BLOCK_SCALE_SIZE = 2.5**0.5  # the root mean square of a block's scale, over the smallest
+_LARGEST_SECOND_SUM = 1000  # on average, so that none overflows in fp16
 _RULES = get_args(Fill.model_fields["rule"].annotation)
 # Of the random values of each type. Those of other floats lie between -1 and 1.
 _RANGES = {
@@ -35,6 +38,7 @@ def verifier_source(problem: Problem, full_reference_flops: int = FULL_REFERENCE
     constants = {
         **{name: tensor_alias(operand) for name, operand in tensors.items()},
         **naive.constants,
+        **_stage_constants(problem, naive),
         **_epilogue_constants(problem),
         **_input_constants(problem, naive),
         "THREADS": THREADS,
@@ -76,13 +80,36 @@ def projections(naive: Reference) -> tuple[Operand, Operand]:
     return summed(naive.inputs[1], linear.b_axis), summed(naive.out, linear.out_axis)
 
 
+def hidden_bytes(naive: Reference) -> int:
+    """Each hidden value is kept with its error."""
+    return 2 * naive.hidden.span_bytes if naive.hidden else 0
+
+
+def _stage_constants(problem: Problem, naive: Reference) -> Constants:
+    def shrink(weight: float) -> float:
+        """For weights up to this size. It leaves gates near 1, or less where the second sums would grow too large."""
+        gate = min(1.0, sqrt(_LARGEST_SECOND_SUM / weight / sqrt(naive.second_terms or 1)))
+        return 2.0 ** floor(log2(gate / weight / sqrt(naive.terms)) + 1)
+
+    low, high = _RANGES.get(naive.inputs[1].dtype, (-1, 1))
+    return {
+        "TWO_STAGES": naive.hidden is not None,
+        "Hidden": tensor_alias(naive.hidden or naive.out),
+        "FIRST_START": starts(input_sizes(problem))[naive.inputs[0].name],
+        "INTEGERS_SHRINK": shrink(1),
+        "FLOATS_SHRINK": shrink((high - low) / 2),
+        "STORED_ROUNDOFF": 1 / exact_range(naive.out.dtype),
+        "LEAST_NORMAL": least_normal(naive.out.dtype),
+    }
+
+
 def _epilogue_constants(problem: Problem) -> Constants:
     fused = problem if isinstance(problem, Epilogue) else None
     alpha, beta = (fused.alpha, fused.beta) if fused else (1.0, 0.0)
     return {
         "ALPHA": alpha,
         "BETA": beta,
-        "ACTIVATION": get_args(Activation).index(fused.activation) if fused else 0,
+        "ACTIVATION": get_args(Activation).index(problem.activation) if isinstance(problem, Epilogue | Moe) else 0,
         # Small integers and halves scale integer sums with no rounding.
         "EXACT_EPILOGUE": all(abs(scale) <= 4 and (2 * scale).is_integer() for scale in (alpha, beta)),
     }
@@ -125,6 +152,7 @@ def _input_constants(problem: Problem, naive: Reference) -> Constants:
         "Arguments": naive.inputs,
         "Biases": filter(None, [problem.with_role("bias")]),
         "Addends": filter(None, [problem.with_role("addend")]),
+        "RowEnds": filter(None, [naive.row_ends]),
     }
     return {
         **{name: instance("FilledList", *map(filled, operands)) for name, operands in lists.items()},

@@ -10,7 +10,9 @@ from hiptune.kernels.source import Alias, Constants, instance
 from hiptune.model.conv import Conv, Im2col, Windowed
 from hiptune.model.dtype import DType
 from hiptune.model.gemm import SCALE_BLOCK, Gemm
-from hiptune.model.plan import Operand
+from hiptune.model.grouped_gemm import WEIGHT_OPERANDS
+from hiptune.model.moe import Moe
+from hiptune.model.plan import Operand, packed_strides
 from hiptune.model.plugin_op import Op
 from hiptune.model.problem import Problem
 from hiptune.model.transform import Transform
@@ -57,10 +59,20 @@ class Reference:
     gated: bool = False  # each element has two sums
     narrow_terms: int = 0  # that an fp8 matrix unit may add up before the sum must reach fp32
     rounds_weights: bool = False  # a kernel may round each scaled value of `b` to the type of `a`
+    row_ends: Operand | None = None  # cut the axis before the channels into groups, each with a bias of its own
+    # With `hidden`, all the above is about these values, which a kernel rounds to the result's type. `file` then also
+    # defines `from_hidden(hidden, inputs..., element)`, which sums those that share the element's first coordinate.
+    hidden: Operand | None = None
+
+    @property
+    def second_terms(self) -> int:
+        """In each sum of hidden values."""
+        return prod(self.hidden.shape[1:]) if self.hidden else 0
 
     @property
     def flops(self) -> int:
-        return 2 * self.terms * self.out.count * (1 + self.gated)
+        sums = (self.hidden or self.out).count * (1 + self.gated)
+        return 2 * self.terms * sums + 4 * self.second_terms * self.out.count
 
 
 def extents(operand: Operand) -> list[int]:
@@ -83,28 +95,48 @@ def reference(problem: Problem) -> Reference:
 
 @reference.register
 def _gemm(problem: Gemm) -> Reference:
-    named = {operand.name: operand for operand in problem.inputs}
-    inputs = [named.get(name, named["a"]) for name in ("a", "b", "a_scale", "b_scale", "b_zero")]
-    constants = {
-        "A_SCALED": "a_scale" in named,
-        "B_SCALED": "b_scale" in named,
-        "B_ZEROS": problem.b_zero,
-        "USUAL_ZERO": 8 if problem.b_dtype is DType.INT4 else 0,
-        "BLOCK": problem.scale_depth,
-        "B_SCALE_WIDTH": SCALE_BLOCK if problem.b_scale == "block" else 1,
-    }
+    named = {operand.name: _as_batch(operand) for operand in problem.inputs if operand.role == "input"}
+    inputs = [named.get(name, named["a"]) for name in ("a", "b", "a_scale", "b_scale", "b_zero", "offsets")]
+    constants = {"GROUPED": "offsets" in named, "A_SCALED": "a_scale" in named, **_column_constants(problem)}
     blocked = {"a_scale": 2} if problem.a_scale == "block" else {}
     if problem.b_scale in ("block", "group"):
         blocked |= {name: 1 for name in ("b_scale", "b_zero") if name in named}
     step = problem.scale_depth if blocked or problem.promotes else 1
     summed = [SummedAxis(2, 1, problem.k, block=step, scale_axes=blocked)]
     plain = not (problem.is_scaled or problem.is_weight_only or problem.gated or problem.promotes)
-    linear = LinearAxis(2, 2, problem.n) if plain else None
+    linear = LinearAxis(2, 2, problem.n) if plain and "offsets" not in named else None
     return Reference(
-        FOLDER / "gemm.hip", inputs, problem.output, problem.k, constants, summed, linear, channel_axis=2,
+        FOLDER / "gemm.hip", inputs, _as_batch(problem.output), problem.k, constants, summed, linear, channel_axis=2,
         gated=problem.gated, narrow_terms=min(problem.k, SCALE_BLOCK) if problem.promotes else problem.k,
-        rounds_weights=problem.is_weight_only and problem.is_scaled and problem.b_dtype is not DType.MXFP4,
+        rounds_weights=_rounds_weights(problem), row_ends=named.get("offsets"),
     )  # fmt: skip
+
+
+@reference.register
+def _moe(problem: Moe) -> Reference:
+    x, indices, routing, *weights = problem.inputs
+    x, named, up = _as_batch(x), {it.name: _transposed(it) for it in weights}, problem.products["up"]
+    sides = [named.get(side + name[1:], x) for side in ("up", "down") for name in WEIGHT_OPERANDS]
+    shape = (problem.m, problem.top_k, problem.width)
+    hidden = Operand(name="hidden", dtype=DType.FP64, shape=shape, strides=packed_strides(shape))
+    return Reference(
+        FOLDER / "moe.hip", (x, *sides, indices, routing), problem.output, problem.hidden, _column_constants(up),
+        gated=True, rounds_weights=_rounds_weights(up), hidden=hidden,
+    )  # fmt: skip
+
+
+def _column_constants(problem: Gemm) -> Constants:
+    return {
+        "B_SCALED": problem.b_scale != "none",
+        "B_ZEROS": problem.b_zero,
+        "USUAL_ZERO": 8 if problem.b_dtype is DType.INT4 else 0,
+        "BLOCK": problem.scale_depth,
+        "B_SCALE_WIDTH": SCALE_BLOCK if problem.b_scale == "block" else 1,
+    }
+
+
+def _rounds_weights(problem: Gemm) -> bool:
+    return problem.is_weight_only and problem.is_scaled and problem.b_dtype is not DType.MXFP4
 
 
 @reference.register
@@ -149,6 +181,15 @@ def _plugin(problem: Op) -> Reference:
     constants = {f"OP_{name}": value for name, value in problem.reference_constants.items()}
     inputs = problem.inputs if len(problem.inputs) > 1 else problem.inputs * 2
     return Reference(problem.reference_file, inputs, problem.output, problem.terms, constants)
+
+
+def _as_batch(operand: Operand) -> Operand:
+    return _with_unit_axes(operand, 3 - len(operand.shape), 0)
+
+
+def _transposed(operand: Operand) -> Operand:
+    shape, strides = ((batch, columns, rows) for batch, rows, columns in (operand.shape, operand.strides))
+    return operand.model_copy(update={"shape": shape, "strides": strides, "packed_axis": operand.packed_axis and 1})
 
 
 def _with_unit_axes(operand: Operand, count: int, at: int) -> Operand:

@@ -96,6 +96,7 @@ template <class Format_, class... Dims> struct Tensor {
     using Format = Format_;
     using Raw = typename Format::Raw;
     template <int AXIS> using Along = Nth<AXIS, Dims...>;
+    static constexpr int RANK = sizeof...(Dims);
     static constexpr Long COUNT = (Dims::EXTENT * ...), SPAN = (1 + ... + ((Dims::EXTENT - 1) * Dims::STRIDE));
     static constexpr Long TO_HIGH_HALF = (((Dims::PACKING - 1) * Dims::PLACE) + ...);  // from its byte's low half
 
@@ -122,6 +123,17 @@ template <class Format_, class... Dims> struct Tensor {
     }
 };
 
+// The first group that ends after the row, or the number of groups if none does.
+template <class Offsets> FUNCTION Long group_of_row(Offsets offsets, Long row) {
+    Long first = 0, end = Offsets::COUNT;
+    while (first < end) {
+        const Long middle = (first + end) / 2;
+        if (offsets.element(middle) > row) end = middle;
+        else first = middle + 1;
+    }
+    return first;
+}
+
 // Defined in verifier.hip.
 template <class Tensor, Long START, int RULE, Long LOW, Long HIGH, int AXIS, Long PERIOD, bool NEGATED> struct Filled;
 template <class... Items> struct FilledList {};
@@ -135,3 +147,6 @@ struct Sum {
         squares += term * term;
     }
 };
+
+// A value, and how far from it a kernel's may lie.
+struct Bounded { double value, error; };
