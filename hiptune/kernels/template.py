@@ -17,7 +17,7 @@ from hiptune.model.dtype import BASIC_TYPES
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config, Launch, Plan, Program
 from hiptune.model.plugins import Plugin
-from hiptune.model.problem import Activation, Epilogue, Problem
+from hiptune.model.problem import Activation, Epilogue, Problem, as_range
 
 P = TypeVar("P", bound=Problem)
 
@@ -107,9 +107,10 @@ class Template(ABC, Generic[P]):
         early = self.starts_early and device.is_nvidia(90) and not build.read_only_loads
         basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
         launches = tuple(launch.model_copy(update={"early_start": early}) for launch in build.launches)
-        later = build.packed_bytes or any(operand.dtype not in BASIC_TYPES for operand in problem.operands)
+        later_types = any(operand.dtype not in BASIC_TYPES for operand in problem.operands)
         plan = Plan(
-            format=2 if later else 1, operands=problem.operands, launches=launches,
+            format=2 if later_types or build.packed_bytes or as_range(problem) else 1,
+            operands=problem.operands, launches=launches,
             workspace_bytes=build.workspace_bytes, packed_bytes=build.packed_bytes,
         )  # fmt: skip
         if varying := set(plan.packed_operands) - set(problem.constant_operands):

@@ -6,7 +6,18 @@ from typing import Annotated, Any, Literal, Self
 from hiptune.model.dtype import BASIC_TYPES, BYTE_FAMILIES, BYTE_TYPES, HALF_TYPES, WEIGHT_TYPES, DType
 from hiptune.model.errors import invalid
 from hiptune.model.plan import OUT, Fill, Operand
-from hiptune.model.problem import MAX_EXTENT, PACKED, AnyCase, Epilogue, Extent, Number, Stride, one_of, read_shape
+from hiptune.model.problem import (
+    MAX_EXTENT,
+    PACKED,
+    AnyCase,
+    Epilogue,
+    Extent,
+    Number,
+    Stride,
+    Tokens,
+    one_of,
+    read_shape,
+)
 from hiptune.model.record import later_field
 
 SCALE_BLOCK = 128  # values along k, and columns of b, that share a `block` scale
@@ -18,7 +29,7 @@ WeightType = Annotated[DType, *one_of(*BASIC_TYPES, *WEIGHT_TYPES)]
 ResultType = Annotated[DType, *one_of(*BASIC_TYPES, DType.INT32)]
 
 
-class Gemm(Epilogue):
+class Gemm(Tokens, Epilogue):
     """`a[m,k] · b[k,n]`, row-major. `trans_b` says that `b` lies in memory as `[n,k]`; likewise `trans_a`.
 
     Quantized operands stand for their values, less any zero points, times their scales. With `gated`, `b` has `2n`
@@ -27,7 +38,6 @@ class Gemm(Epilogue):
 
     op: Literal["gemm"] = "gemm"
     dtype: InputType = DType.FP32
-    m: Extent
     n: Extent
     k: Extent
     batch: Extent = 1
@@ -105,13 +115,15 @@ class Gemm(Epilogue):
     def settled(self) -> Self:
         self._check_types()
         self._check_scales()
+        if (m_min := self._settled_m_min) and (self.batch > 1 or self.trans_a):
+            raise invalid("m_min", f"a range needs {'batch 1' if self.batch > 1 else 'trans_a false'}")
         trans_a, lda, stride_a = self._storage("a", self.m, self.k, self.trans_a)
         trans_b, ldb, stride_b = self._storage("b", self.k // self._per_element, self.b_columns, self.trans_b)
         _, ldc, stride_c = self._storage("c", self.m, self.n, False)
         problem = self._with(
             trans_a=trans_a, lda=lda, stride_a=stride_a,
             trans_b=trans_b, ldb=ldb, stride_b=stride_b,
-            ldc=ldc, stride_c=stride_c,
+            ldc=ldc, stride_c=stride_c, m_min=m_min,
             b_dtype=None if self.b_dtype is self.dtype else self.b_dtype,
             out_dtype=None if self.out_dtype is self._result_types[0] else self.out_dtype,
             group_size=None if self.group_size == self._usual_scale_depth else self.group_size,
@@ -185,13 +197,14 @@ class Gemm(Epilogue):
             strides=(self.stride_b, *((1, self.ldb) if self.trans_b else (self.ldb, 1))),
             packed_axis=1 if self._per_element > 1 else None,
         )
-        return (a, b, *self._scale_inputs(a, b), *self._epilogue_inputs(self.b_columns))
+        return (self._by_token(a, 1), b, *self._scale_inputs(a, b), *self._epilogue_inputs(self.b_columns))
 
     def _scale_inputs(self, a: Operand, b: Operand) -> Iterator[Operand]:
         depth, columns = -(-self.k // self.scale_depth), self.b_columns
         if self.a_scale != "none":
             shape = {"tensor": (1, 1), "row": (self.m, 1), "block": (self.m, depth)}[self.a_scale]
-            yield _scales(a, DType.FP32, *shape, transposed=False)
+            scales = _scales(a, DType.FP32, *shape, transposed=False)
+            yield scales if self.a_scale == "tensor" else self._by_token(scales, 1)
         if self.b_scale == "none":
             return
         blocks = (depth, -(-columns // SCALE_BLOCK))
@@ -206,7 +219,7 @@ class Gemm(Epilogue):
     @property
     def output(self) -> Operand:
         dtype, shape = self.out_dtype or self._result_types[0], (self.batch, self.m, self.n)
-        return Operand(name=OUT, dtype=dtype, shape=shape, strides=(self.stride_c, self.ldc, 1))
+        return self._by_token(Operand(name=OUT, dtype=dtype, shape=shape, strides=(self.stride_c, self.ldc, 1)), 1)
 
     @property
     def flops(self) -> int:

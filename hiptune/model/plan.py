@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -36,6 +36,27 @@ def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def _replaced(values: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:
+    return (*values[:axis], value, *values[axis + 1 :])
+
+
+class Rule(Record):
+    """How a number follows a call's count of tokens: it is `min(at_most, ⌈m·scale/per⌉·times + plus)`.
+
+    In a grid, or in a tensor map's extents, `axis` says which number that is.
+    """
+
+    axis: int = 0
+    scale: int = 1
+    per: int = Field(default=1, ge=1)
+    times: int = 1
+    plus: int = 0
+    at_most: int = 2**31 - 1
+
+    def at(self, m: int) -> int:
+        return min(self.at_most, -(-m * self.scale // self.per) * self.times + self.plus)
+
+
 class Fill(Record):
     """What a check puts into an input.
 
@@ -54,6 +75,7 @@ class Operand(Record):
     """A tensor with its axes in PyTorch's order. Strides count elements; `alignment` is in bytes.
 
     The elements of a 4-bit tensor are bytes. Each holds two neighbours along `packed_axis`, the first in its low half.
+    In a range, the extent of `m_axis` is each call's count of tokens, and `shape` has the largest.
     """
 
     name: str
@@ -63,6 +85,12 @@ class Operand(Record):
     alignment: int = 16
     packed_axis: int | None = later_field(None)
     fill: Fill = later_field(Fill())
+    m_axis: int | None = later_field(None)
+
+    def at(self, m: int) -> Self:
+        if self.m_axis is None:
+            return self
+        return self.model_copy(update={"shape": _replaced(self.shape, self.m_axis, m)})
 
     @property
     def role(self) -> Role:
@@ -111,6 +139,10 @@ class ScalarArg(Record):
     kind: Literal["scalar"] = "scalar"
     dtype: ScalarType = "int64"
     value: int
+    by_m: Rule | None = later_field(None)
+
+    def at(self, m: int) -> Self:
+        return self.model_copy(update={"value": self.by_m.at(m)}) if self.by_m else self
 
     @classmethod
     def of(cls, number: "np.generic") -> "ScalarArg":
@@ -152,6 +184,11 @@ class TensorMapArg(Record):
     box: tuple[int, ...]
     swizzle_bytes: int
     im2col: Im2colWalk | None = None
+    by_m: Rule | None = later_field(None)
+
+    def at(self, m: int) -> Self:
+        rule = self.by_m
+        return self.model_copy(update={"extents": _replaced(self.extents, rule.axis, rule.at(m))}) if rule else self
 
 
 Arg = Annotated[BufferArg | ScalarArg | TensorMapArg, Field(discriminator="kind")]
@@ -171,6 +208,13 @@ class Launch(Record):
     early_start: bool = False
     args: tuple[Arg, ...]
     binds: bool = later_field(False)
+    by_m: Rule | None = later_field(None)  # of the grid
+
+    def at(self, m: int) -> Self:
+        """With the numbers of a call that has `m` tokens."""
+        grid = _replaced(self.grid, self.by_m.axis, self.by_m.at(m)) if self.by_m else self.grid
+        args = tuple(arg if arg.kind == "buffer" else arg.at(m) for arg in self.args)
+        return self.model_copy(update={"grid": grid, "args": args})
 
     @property
     def buffers(self) -> set[str]:
@@ -181,13 +225,20 @@ class Plan(Record):
     """Launches to run in order on one stream. `operands` are the inputs in call order, then `out`.
 
     Launches that bind come first, and leave the weights in `packed_bytes` of memory for the others to read.
+
+    In a range, a number with a rule `by_m` is written as it is for the most tokens, and the workspace suffices for any.
     """
 
-    format: Literal[1, 2] = 1  # 2 where a launch binds, or an operand has a type that format 1 lacks
+    format: Literal[1, 2] = 1  # 2 in a range, where a launch binds, or where an operand has a type that format 1 lacks
     operands: tuple[Operand, ...]
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
     packed_bytes: int = later_field(0)
+
+    def at(self, m: int) -> "Plan":
+        """The plan of a call that has `m` tokens."""
+        operands, launches = (tuple(it.at(m) for it in self.operands), tuple(it.at(m) for it in self.launches))
+        return self.model_copy(update={"operands": operands, "launches": launches})
 
     @property
     def packed_operands(self) -> list[str]:

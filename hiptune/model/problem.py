@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from hiptune.model.dtype import BASIC_TYPES, DType
 from hiptune.model.errors import invalid
 from hiptune.model.plan import OUT, Operand, Role
-from hiptune.model.record import Input
+from hiptune.model.record import Input, later_field
 
 MAX_EXTENT = 2**31 - 1
 MAX_ELEMENTS = 2**40
@@ -118,6 +118,38 @@ class Problem(Input):
 
     def _operand(self, name: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Operand:
         return Operand(name=name, dtype=self.dtype, shape=shape, strides=strides)
+
+
+class Tokens(Problem):
+    """A problem with a row for each of `m` tokens. With `m_min` it is a range: a call may have any count up to `m`.
+
+    A token's result must not depend on later tokens. An op passes each operand that has a row for each token through
+    `_by_token`, and settles `m_min` with `_settled_m_min`.
+    """
+
+    m: Extent
+    m_min: Extent | None = later_field(None)
+
+    def between(self, m_min: int, m: int) -> Self:
+        """One span of a range. A span of one count is a plain problem."""
+        return self._with(m_min=m_min, m=m).settled()
+
+    def at(self, m: int) -> Self:
+        return self.between(m, m)
+
+    @property
+    def _settled_m_min(self) -> int | None:
+        if self.m_min and self.m_min > self.m:
+            raise invalid("m_min", f"must be at most m ({self.m}), got {self.m_min}")
+        return None if self.m_min == self.m else self.m_min
+
+    def _by_token(self, operand: Operand, axis: int) -> Operand:
+        """No stride may depend on `m`, save those of axes with one element."""
+        return operand.model_copy(update={"m_axis": axis}) if self.m_min else operand
+
+
+def as_range(problem: Problem) -> Tokens | None:
+    return problem if isinstance(problem, Tokens) and problem.m_min else None
 
 
 class Epilogue(Problem):
