@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from hiptune.model.dtype import DType
+from hiptune.model.errors import invalid
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Fill, Operand
 from hiptune.model.problem import PACKED, Number, read_shape
@@ -39,8 +40,11 @@ class GroupedGemm(Gemm):
         return Gemm.model_construct(**fields, batch=self.groups, stride_a=0, stride_c=0)
 
     def settled(self) -> Self:
-        batched = self.batched.model_copy(update={"stride_c": PACKED}).settled()
-        return self._with(**{name: getattr(batched, name) for name, _ in self if name not in ("op", "groups")})
+        if (m_min := self._settled_m_min) and self.trans_a:
+            raise invalid("m_min", "a range needs trans_a false")
+        batched = self.batched.model_copy(update={"stride_c": PACKED, "m_min": None}).settled()
+        fields = {name: getattr(batched, name) for name, _ in self if name not in ("op", "groups")}
+        return self._with(**fields | {"m_min": m_min})
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
@@ -66,4 +70,5 @@ class GroupedGemm(Gemm):
 
 
 def _without_batch(operand: Operand) -> Operand:
-    return operand.model_copy(update={"shape": operand.shape[1:], "strides": operand.strides[1:]})
+    fields = {"shape": operand.shape[1:], "strides": operand.strides[1:], "m_axis": operand.m_axis and 0}
+    return operand.model_copy(update=fields)

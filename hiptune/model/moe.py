@@ -9,7 +9,7 @@ from hiptune.model.errors import invalid
 from hiptune.model.gemm import GROUP_SIZES, SCALE_BLOCK
 from hiptune.model.grouped_gemm import WEIGHT_OPERANDS, GroupedGemm, Groups
 from hiptune.model.plan import OUT, Fill, Operand, packed_strides
-from hiptune.model.problem import MAX_EXTENT, Activation, AnyCase, Extent, Number, Problem, one_of, read_shape
+from hiptune.model.problem import MAX_EXTENT, Activation, AnyCase, Extent, Number, Tokens, one_of, read_shape
 from hiptune.model.record import later_field
 
 MAX_TOP_K = 64
@@ -17,7 +17,7 @@ _TOKEN_TYPES = (DType.FP32, *HALF_TYPES)
 _WEIGHT_FIELDS = ("b_dtype", "b_scale", "group_size", "b_zero")
 
 
-class Moe(Problem):
+class Moe(Tokens):
     """`out[t] = Σⱼ routing[t,j] · down[e] · gate(up[e] · x[t])`, where `e` is `indices[t,j]`.
 
     `gate` multiplies the activation of the first `width` values with the last `width`. An index that is no expert's
@@ -26,7 +26,6 @@ class Moe(Problem):
 
     op: Literal["moe"] = "moe"
     dtype: Annotated[DType, *one_of(*_TOKEN_TYPES)] = DType.FP32
-    m: Extent
     hidden: Extent
     width: Annotated[int, Field(ge=1, le=MAX_EXTENT // 2), Number]
     experts: Groups
@@ -52,17 +51,19 @@ class Moe(Problem):
     def products(self) -> dict[str, GroupedGemm]:
         """Those of `up` and `down`, with a row for each pair."""
         shared = {name: getattr(self, name) for name in ("dtype", *_WEIGHT_FIELDS)}
-        shared |= {"m": self.pairs, "groups": self.experts, "trans_b": True}
+        shared |= {"m": self.pairs, "m_min": self.m_min and self.m_min * self.top_k}
+        shared |= {"groups": self.experts, "trans_b": True}
         up = GroupedGemm(**shared, n=self.width, k=self.hidden, gated=True, activation=self.activation)
         return {"up": up.settled(), "down": GroupedGemm(**shared, n=self.hidden, k=self.width).settled()}
 
     def settled(self) -> Self:
+        m_min = self._settled_m_min
         if self.pairs > MAX_EXTENT:
             raise invalid("m", f"must be at most {MAX_EXTENT // self.top_k} with top_k {self.top_k}, got {self.m}")
         if self.dtype in HALF_TYPES and self.b_dtype in WEIGHT_TYPES:
             self._check_extents(self.b_dtype)
         up = self.products["up"]
-        return self._with(b_dtype=up.b_dtype, group_size=up.group_size)
+        return self._with(m_min=m_min, b_dtype=up.b_dtype, group_size=up.group_size)
 
     def _check_extents(self, b_dtype: DType) -> None:
         """The products would refuse the same, but in the names of their own fields."""
@@ -85,15 +86,17 @@ class Moe(Problem):
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        routed = Operand(name="routing", dtype=DType.FP32, shape=(self.m, self.top_k), strides=(self.top_k, 1))
-        routing = routed.model_copy(update={"alignment": 4})
+        shape, strides = (self.m, self.top_k), (self.top_k, 1)
+        routing = self._by_token(
+            Operand(name="routing", dtype=DType.FP32, shape=shape, strides=strides, alignment=4), 0
+        )
         fill = Fill(rule="choices", high=self.experts - 1)
         indices = routing.model_copy(update={"name": "indices", "dtype": DType.INT32, "fill": fill})
         return (self.output.model_copy(update={"name": "x"}), indices, routing, *self.weights)
 
     @property
     def output(self) -> Operand:
-        return self._operand(OUT, (self.m, self.hidden), (self.hidden, 1))
+        return self._by_token(self._operand(OUT, (self.m, self.hidden), (self.hidden, 1)), 0)
 
     @property
     def constant_operands(self) -> tuple[str, ...]:
