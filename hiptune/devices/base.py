@@ -93,6 +93,9 @@ class Device(ABC):
     def fill(self, address: int, byte: int, size: int) -> None: ...
 
     @abstractmethod
+    def copy(self, to: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
     def upload(self, address: int, data: bytes) -> None: ...
 
     @abstractmethod

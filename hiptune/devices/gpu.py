@@ -48,6 +48,7 @@ _CALLS = {
     "allocate": ("hipMalloc", "cuMemAlloc"),
     "free": ("hipFree", "cuMemFree"),
     "fill": ("hipMemsetAsync", "cuMemsetD8Async"),
+    "copy": ("hipMemcpyDtoDAsync", "cuMemcpyDtoDAsync"),
     "upload": ("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync"),
     "download": ("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync"),
     "load_module": ("hipModuleLoadData", "cuModuleLoadData"),
@@ -140,6 +141,9 @@ class GpuDevice(Device):
     def fill(self, address: int, byte: int, size: int) -> None:
         if size:
             self.call(self.api.fill, address, byte, size, self.stream)
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self.call(self.api.copy, to, source, size, self.stream)
 
     def upload(self, address: int, data: bytes) -> None:
         if data:

@@ -130,6 +130,10 @@ class Tokens(Problem):
     m: Extent
     m_min: Extent | None = later_field(None)
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.m_min or self.m, self.m
+
     def between(self, m_min: int, m: int) -> Self:
         """One span of a range. A span of one count is a plain problem."""
         return self._with(m_min=m_min, m=m).settled()

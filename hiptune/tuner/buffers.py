@@ -38,8 +38,9 @@ class Buffers:
     def poison(self) -> None:
         self._device.fill(self.start, POISON, self.size)
 
-    def guards_hold(self, name: str) -> bool:
-        bands = (self.addresses[name] - GUARD_BYTES, self.addresses[name] + self.sizes[name])
+    def guards_hold(self, name: str, used: int | None = None) -> bool:
+        """Those around the buffer, or around its first `used` bytes."""
+        bands = (self.addresses[name] - GUARD_BYTES, self.addresses[name] + (used or self.sizes[name]))
         return all(self._device.download(band, GUARD_BYTES).count(POISON) == GUARD_BYTES for band in bands)
 
     def close(self) -> None:

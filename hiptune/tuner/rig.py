@@ -7,12 +7,13 @@ from math import ceil, inf
 from statistics import median
 
 from hiptune.devices.backends import open_device
-from hiptune.devices.base import Device, DeviceError, Graph
+from hiptune.devices.base import Device, DeviceError, Graph, Launcher
 from hiptune.kernels.template import Method
 from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE, Plan
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, as_range
 from hiptune.tuner.buffers import Buffers
+from hiptune.tuner.counts import FirstRows, shrunken_groups, timed_counts, verified_counts
 from hiptune.tuner.given import Given, GivenJudge
 from hiptune.tuner.judge import FRESH, Judge, Setting, WrongResult
 from hiptune.tuner.verifier import Verifier
@@ -26,8 +27,13 @@ _TRIAL_US = 4_000
 _RACE_GRAPH_US = 2_000
 _RACE_US = 250_000
 _RACE_SAMPLES = 15
+_SURVEY_US = 10_000
 _HOPELESS = 2.5  # times the best so far
 _COLD_START_US = 25  # what a first, lone run may add
+
+# The buffers of one run, and its count of tokens if that is not the plan's own.
+Call = tuple[Mapping[str, int], int | None]
+Survey = dict[int, list[list[float]]]  # for each count, each candidate's samples
 
 
 class Unlaunchable(Exception):
@@ -54,24 +60,25 @@ class _Loaded:
     def __init__(self, device: Device, judge: Judge, runnable: Runnable, owner: ExitStack) -> None:
         self._device, self._owner, self.runnable = device, owner, runnable
         modules = {binary: owner.enter_context(closing(device.load(binary))) for binary in set(runnable.binaries)}
-        homes = zip(runnable.binaries, runnable.plan.launches, strict=True)
+        homes = list(zip(map(modules.__getitem__, runnable.binaries), runnable.plan.launches, strict=True))
+        self._homes = [(module, launch) for module, launch in homes if not launch.binds]
         try:
-            launchers = [(launch.binds, modules[binary].launcher(launch)) for binary, launch in homes]
+            self._binders = [module.launcher(launch) for module, launch in homes if launch.binds]
+            self._launchers: dict[int | None, list[Launcher]] = {}
+            self._launchers_at(None)
             for module in modules.values():
                 judge.prepare(module)
         except DeviceError as error:
             raise Unlaunchable(str(error)) from None
-        self._binders = [launcher for binds, launcher in launchers if binds]
-        self._launchers = [launcher for binds, launcher in launchers if not binds]
         self._packed: dict[tuple[int, ...], Buffers] = {}
 
-    def graph(self, runs: Sequence[Mapping[str, int]]) -> Graph:
+    def graph(self, calls: Sequence[Call]) -> Graph:
         """Launches that bind are no part of it."""
-        runs = list(map(self._bound, runs)) if self._binders else runs
+        runs = [(self._bound(buffers) if self._binders else buffers, self._launchers_at(m)) for buffers, m in calls]
 
         def launch_all() -> None:
-            for buffers in runs:
-                for launcher in self._launchers:
+            for buffers, launchers in runs:
+                for launcher in launchers:
                     launcher(buffers, self._device.stream)
 
         return self._owner.enter_context(closing(self._device.record(launch_all)))
@@ -80,6 +87,11 @@ class _Loaded:
         """The first set is the judge's."""
         if self._packed and not next(iter(self._packed.values())).guards_hold(PACKED_WEIGHTS):
             raise WrongResult("it wrote before the start or past the end of the packed weights")
+
+    def _launchers_at(self, m: int | None) -> list[Launcher]:
+        if m not in self._launchers:
+            self._launchers[m] = [module.launcher(launch.at(m) if m else launch) for module, launch in self._homes]
+        return self._launchers[m]
 
     def _bound(self, buffers: Mapping[str, int]) -> Mapping[str, int]:
         """As in a program, each set of weights is packed once, and later calls get a null pointer in their place."""
@@ -103,10 +115,11 @@ class Rig:
 
     def prepare(self, problem: Problem, binary: bytes, given: Given | None = None) -> None:
         self._job.close()
-        self._problem = problem
+        self._problem, self._range = problem, as_range(problem)
         judge = GivenJudge(self._device, given, binary) if given else Verifier(self._device, problem, binary)
         self._judge: Judge = self._job.enter_context(closing(judge))
         self._sets: list[Buffers] = []
+        self._offsets: dict[int, dict[str, int]] = {}
 
     def release(self) -> None:
         self._job.close()
@@ -115,16 +128,24 @@ class Rig:
     def expect(self, method: Method, integers: bool) -> None:
         self._judge.expect(method, integers)
 
-    def verify(self, runnable: Runnable, integers: bool) -> None:
-        """Integers show every fault but a loss of precision, so the checks of a kernel in use need only those."""
+    def verify(self, runnable: Runnable, integers: bool, counts: Sequence[int] = ()) -> None:
+        """Integers show every fault but a loss of precision, so the checks of a kernel in use need only those.
+
+        A range is verified at `counts`, or else at its ends and inside. The first count gets every check.
+        """
+        if self._range and not counts:
+            counts = verified_counts(*self._range.ends)
+        first, *others = counts or (None,)
         with ExitStack() as owner:
             loaded = _Loaded(self._device, self._judge, runnable, owner)
-            self._check(loaded, integers)
+            self._check(loaded, integers, m=first)
             if integers:
+                for m in others:
+                    self._check(loaded, True, m=m)
                 self._time_us(loaded.graph(self._runs(runnable.plan.workspace_bytes, _LONGEST_GRAPH_US, 1)), runs=1)
-                self._check_in_use(loaded)
+                self._check_in_use(loaded, first)
                 for setting in self._judge.rare_settings():
-                    self._check(loaded, True, setting)
+                    self._check(loaded, True, setting, first)
 
     def trial(self, runnable: Runnable, best_us: float | None) -> float:
         """Verify on integers, then time. The verified run is also the probe that drops the hopeless.
@@ -149,39 +170,75 @@ class Rig:
         runs = self._runs(max(runnable.plan.workspace_bytes for runnable in runnables), expected_us, _RACE_GRAPH_US)
         with ExitStack() as owner:
             graphs = [_Loaded(self._device, self._judge, runnable, owner).graph(runs) for runnable in runnables]
-            rounds = [[self._time_us(graph, len(runs)) for graph in graphs]]
-            if (round_us := sum(rounds[0])) < 4 * _RACE_US:  # the first round only warms up, unless it is very long
-                count = max(3, min(_RACE_SAMPLES, int(_RACE_US / round_us)))
-                rounds = [[self._time_us(graph, len(runs)) for graph in graphs] for _ in range(count)]
-        return [[time_us / len(runs) for time_us in samples] for samples in zip(*rounds, strict=True)]
+            return self._in_turns(graphs, len(runs), _RACE_US)
+
+    def survey(self, runnables: Sequence[Runnable], counts: Sequence[int], expected_us: float) -> Survey:
+        """A short race at each of a range's `counts`."""
+        workspace_bytes, survey = max(runnable.plan.workspace_bytes for runnable in runnables), {}
+        with ExitStack() as owner:
+            loaded = [_Loaded(self._device, self._judge, runnable, owner) for runnable in runnables]
+            for m in counts:
+                runs = self._runs(workspace_bytes, expected_us, _TRIAL_GRAPH_US, [m])
+                survey[m] = self._in_turns([each.graph(runs) for each in loaded], len(runs), _SURVEY_US)
+        return survey
+
+    def _in_turns(self, graphs: Sequence[Graph], runs: int, total_us: float) -> list[list[float]]:
+        rounds = [[self._time_us(graph, runs) for graph in graphs]]
+        if (round_us := sum(rounds[0])) < 4 * _RACE_US:  # the first round only warms up, unless it is very long
+            count = max(3, min(_RACE_SAMPLES, int(total_us / round_us)))
+            rounds = [[self._time_us(graph, runs) for graph in graphs] for _ in range(count)]
+        return [[time_us / runs for time_us in samples] for samples in zip(*rounds, strict=True)]
 
     def _time_us(self, graph: Graph, runs: int) -> float:
         for operands in self._sets[:runs]:
             self._judge.restore(operands)
         return graph.time_us()
 
-    def _check(self, loaded: _Loaded, integers: bool, setting: Setting = FRESH) -> float:
+    def _check(self, loaded: _Loaded, integers: bool, setting: Setting = FRESH, m: int | None = None) -> float:
+        """With `m`, a call with that many tokens makes the first rows of the result, and a whole one the others."""
         times: list[float] = []
 
         def run(buffers: Mapping[str, int]) -> None:
-            times.append(loaded.graph([buffers]).time_us())
+            if not (m and self._range):
+                return times.append(loaded.graph([(buffers, None)]).time_us())
+            with ExitStack() as owner:
+                rows = FirstRows(self._device, self._range, m, buffers, owner)
+                times.append(loaded.graph([(rows.addresses, m), (buffers, None)]).time_us())
+                rows.put_back()
 
-        self._judge.check(run, loaded.runnable.plan.workspace_bytes, loaded.runnable.method, integers, setting)
+        try:
+            self._judge.check(run, loaded.runnable.plan.workspace_bytes, loaded.runnable.method, integers, setting)
+        except WrongResult as error:
+            raise WrongResult(f"with {m} tokens, {error}") if m else error from None
         loaded.check_packed()
         return times[0]
 
-    def _check_in_use(self, loaded: _Loaded) -> None:
+    def _check_in_use(self, loaded: _Loaded, m: int | None = None) -> None:
         for setting in self._judge.settings_in_use(loaded.runnable.plan.workspace_bytes):
-            self._check(loaded, True, setting)
+            self._check(loaded, True, setting, m)
 
-    def _runs(self, workspace_bytes: int, run_us: float, graph_us: float) -> Sequence[Mapping[str, int]]:
-        """The buffers of each run in a graph: whole turns of the operand sets, as far as its length allows."""
-        sets = min(operand_sets(self._problem, self._device.info), ceil(_LONGEST_GRAPH_US / run_us))
-        turns = min(ceil(graph_us / (run_us * sets)), _MAX_RUNS // sets)
+    def _runs(self, workspace_bytes: int, run_us: float, graph_us: float, counts: Sequence[int] = ()) -> list[Call]:
+        """The calls in a graph: whole turns of the operand sets, as far as its length allows.
+
+        A range has as many calls with each of `counts`, or else of a few that are spread over it.
+        """
+        if self._range and not counts:
+            counts = timed_counts(*self._range.ends)
+        least = self._range.at(counts[0]) if self._range else self._problem
+        sets = min(operand_sets(least, self._device.info), ceil(_LONGEST_GRAPH_US / run_us))
+        turns = min(ceil(graph_us / (run_us * sets * (len(counts) or 1))), _MAX_RUNS // sets)
         if self._judge.reads_outputs:
             sets, turns = min(sets * turns, MAX_SETS, sets + _SPARE_BYTES // self._problem.traffic_bytes), 1
         while len(self._sets) < sets:
             self._sets.append(self._job.enter_context(closing(Buffers(self._device, self._judge.sizes))))
             self._judge.fill(self._sets[-1], seed=len(self._sets))
         workspace = {WORKSPACE: self._judge.scratch.address(workspace_bytes)}
-        return [buffers.addresses | workspace for buffers in self._sets[:sets]] * turns
+        turn = [buffers.addresses | workspace for buffers in self._sets[:sets]]
+        if not counts:
+            return [(buffers, None) for buffers in turn] * turns
+        return [(buffers | self._offsets_at(m), m) for m in counts for buffers in turn * turns]
+
+    def _offsets_at(self, m: int) -> dict[str, int]:
+        if self._range and m not in self._offsets:
+            self._offsets[m] = shrunken_groups(self._device, self._range, m, self._sets[0].addresses, self._job)
+        return self._offsets[m]

@@ -14,11 +14,11 @@ from hiptune.devices.child import Child, ChildError, ChildTimeout
 from hiptune.kernels.template import Method
 from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.errors import HiptuneError
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, as_range
 from hiptune.model.result import Outcome
 from hiptune.tuner.given import Given
 from hiptune.tuner.judge import WrongResult
-from hiptune.tuner.rig import Rig, Runnable, Unlaunchable
+from hiptune.tuner.rig import Rig, Runnable, Survey, Unlaunchable
 
 PATIENCE_SECONDS = 5.0  # on top of the time that the slowest honest kernel would take
 _SETUP_SECONDS = 3600.0
@@ -83,9 +83,10 @@ class Sandbox:
         time_us: float = self._call("trial", runnable, best_us, seconds=seconds)
         return time_us
 
-    def verify(self, runnable: Runnable, integers: bool) -> None:
+    def verify(self, runnable: Runnable, integers: bool, counts: Sequence[int] = ()) -> None:
         self.expect(runnable.method, integers)
-        self._call("verify", runnable, integers, seconds=_MOST_RUNS * self._slowest_seconds)
+        runs = _MOST_RUNS * (3 if as_range(self._job[0]) else 1) + 2 * len(counts)
+        self._call("verify", runnable, integers, counts, seconds=runs * self._slowest_seconds)
 
     def confirm(self, runnable: Runnable) -> None:
         """Every check. The reference that is at hand comes first, so a row of failures computes no other."""
@@ -98,6 +99,13 @@ class Sandbox:
         seconds = self._patience + 4 * len(runnables) * self._slowest_seconds
         samples: list[list[float]] = self._call("race", runnables, expected_us, seconds=seconds)
         return samples
+
+    def survey(self, runnables: Sequence[Runnable], counts: Sequence[int], expected_us: float) -> Survey:
+        if not self._prepared:
+            self.expect(runnables[0].method, integers=True)
+        seconds = len(counts) * (self._patience + 4 * len(runnables) * self._slowest_seconds)
+        survey: Survey = self._call("survey", runnables, counts, expected_us, seconds=seconds)
+        return survey
 
     def _call(self, method: str, *args: object, seconds: float) -> Any:
         try:

@@ -62,6 +62,13 @@ class Contract:
             assert self.device.download(address, size) == data[: size // 2].ljust(size, b"\xab")
             self.device.free(address)
 
+    def check_memory_is_copied(self):
+        source, target = self.device.allocate(8), self.device.allocate(8)
+        self.device.upload(source, b"abcdefgh")
+        self.device.fill(target, ord("-"), 8)
+        self.device.copy(target + 1, source + 2, 5)
+        assert self.device.download(target, 8) == b"-cdefg--"
+
     def check_too_much_memory_is_an_error_that_it_survives(self):
         with pytest.raises(DeviceError, match=r"(?i)out.?of.?memory"):
             self.device.allocate(2**48)

@@ -57,6 +57,9 @@ class CpuDevice(Device):
     def fill(self, address: int, byte: int, size: int) -> None:
         self._do(partial(ctypes.memset, address, byte, size))
 
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._do(partial(ctypes.memmove, to, source, size))
+
     def upload(self, address: int, data: bytes) -> None:
         ctypes.memmove(address, data, len(data))
 

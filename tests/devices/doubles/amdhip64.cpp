@@ -38,6 +38,7 @@ int hipMemsetAsync(void* to, int byte, size_t size, Stream* stream) {
   return submit(stream, [=] { memset(to, byte, size); });
 }
 int hipMemcpyHtoDAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
+int hipMemcpyDtoDAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
 int hipMemcpyDtoHAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
 int hipMemcpyAsync(void* to, void* from, size_t size, int, Stream* stream) { return copy(to, from, size, stream); }
 

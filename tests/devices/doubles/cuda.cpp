@@ -51,6 +51,7 @@ int cuMemsetD8Async(void* to, unsigned char byte, size_t size, Stream* stream) {
   return submit(stream, [=] { memset(to, byte, size); });
 }
 int cuMemcpyHtoDAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
+int cuMemcpyDtoDAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
 int cuMemcpyDtoHAsync(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream); }
 
 int cuModuleLoadData(Module** module, const Elf64_Ehdr* image) { return load(module, image); }
