@@ -147,6 +147,7 @@ def _problem_constants(problem: Problem, reach: int) -> Constants:
         "BETA": Expression(f"Acc({problem.beta!r})"),
         "HAS_BIAS": problem.bias,
         "BIAS_COUNT": bias.count if (bias := problem.with_role("bias")) else 0,
+        "BIAS_WIDTH": bias.shape[-1] if bias else 0,
         "GATED": isinstance(problem, Gemm) and problem.gated,
         "ACTIVATION": Expression(problem.activation.upper()),
     }

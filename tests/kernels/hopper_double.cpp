@@ -227,6 +227,7 @@ void begin_wgmma_group() { gpu::self->products.emplace_back(); }
 void Barrier::create(int arrivals) const { gpu::at(address, 8), gpu::phases[address] = {arrivals, arrivals, 0, 0}; }
 void Barrier::arrive() const { gpu::count(address, 1, 0); }
 void Barrier::arrive_in_block(unsigned rank) const { gpu::count(in_block(rank, address), 1, 0); }
+void Barrier::arrive_after_copies() const { hiptune_cpu::wait_async(0), arrive(); }
 void Barrier::arrive_and_announce(int bytes) const { gpu::count(address, 1, bytes); }
 void Barrier::wait(int parity) const {
     gpu::wait_until([&phase = gpu::phases.at(address), parity] { return phase.parity != parity; });

@@ -92,6 +92,7 @@ struct Barrier {
     void create(int arrivals) const;
     void arrive() const;
     void arrive_in_block(unsigned rank) const;
+    void arrive_after_copies() const;
     void arrive_and_announce(int bytes) const;
     void wait(int parity) const;
 };

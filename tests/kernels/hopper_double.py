@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
+from hiptune.devices.cpu.native import GuardedMemory
 from hiptune.devices.targets import describe
 
 _FOOTER = """
@@ -46,16 +46,15 @@ class HopperDouble:
     def __init__(self):
         if not shutil.which("c++"):
             pytest.skip("needs the system's C++ compiler, to build a double of a Hopper GPU")
-        self._memories = {}
+        self._memories, self._last = {}, (None, None)
         self._folder = tempfile.TemporaryDirectory()
         self._machine = f"{self._folder.name}/machine.o"
         subprocess.run([*_COMPILER, "-O2", "-c", _HEADER.with_suffix(".cpp"), "-o", self._machine], check=True)
 
     def allocate(self, size):
-        memory = np.empty(size + 256, np.uint8)
-        address = -(-memory.ctypes.data // 256) * 256
-        self._memories[address] = memory
-        return address
+        memory = GuardedMemory(max(size, 1), alignment=16)
+        self._memories[memory.address] = memory
+        return memory.address
 
     def free(self, address):
         del self._memories[address]
@@ -67,6 +66,11 @@ class HopperDouble:
         return ctypes.string_at(address, size)
 
     def load_source(self, source):
+        if self._last[0] != source:
+            self._last = source, self._compiled(source)
+        return self._last[1]
+
+    def _compiled(self, source):
         exports = (f"EXPORT({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", source, re.MULTILINE))
         with tempfile.TemporaryDirectory() as folder:
             files = [self._machine, "-include", _HEADER, "-x", "c++", "-"]

@@ -15,6 +15,7 @@ template <class... Items> struct List {};
 // Defined in tiles/.
 template <long long EXTENT, long long STRIDE, int STEP_D = 0, int STEP_H = 0, int STEP_W = 0> struct Digit;
 template <class... Digits> struct Axis;
+template <long long MOST, long long STRIDE, bool GATHERS> struct RunTimeRows;
 template <long long ORIGIN, int START_D = 0, int START_H = 0, int START_W = 0, int D = 0, int H = 0, int W = 0>
 struct Frame;
 template <class Element, class Batch, class Rows, class Columns, class Frame, bool ALONG_COLUMNS, int VECTOR>

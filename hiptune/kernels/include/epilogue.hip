@@ -1,6 +1,6 @@
 // out = activation(ALPHA * sum + BETA * addend + bias), rounded once.
 // With GATED, out = activation(ALPHA * gate + its bias) * (ALPHA * value + its bias) + BETA * addend.
-// Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT, ACTIVATION, GATED.
+// Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT (of all groups), BIAS_WIDTH (of one), ACTIVATION, GATED.
 
 #include "memory.hip"
 
@@ -104,7 +104,7 @@ struct Output {
     }
 
     template <int N> DEVICE GatedInputs<N> gated_inputs(Index offset, Index channel, bool valid) const {
-        return {addend_at<N>(offset, valid), bias_at<N>(channel), bias_at<N>(channel + BIAS_COUNT / 2)};
+        return {addend_at<N>(offset, valid), bias_at<N>(channel), bias_at<N>(channel + BIAS_WIDTH / 2)};
     }
 
     template <int N> DEVICE Vector<ElementOut, N> addend_at(Index offset, bool valid) const {

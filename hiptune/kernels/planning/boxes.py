@@ -6,11 +6,11 @@ from math import prod
 
 from hiptune.kernels.planning.geometry import VECTOR_BYTES
 from hiptune.kernels.planning.product import Product
-from hiptune.kernels.planning.views import NOWHERE, Axis, Digit, View
+from hiptune.kernels.planning.views import Axis, Digit, View, is_contiguous
 from hiptune.kernels.planning.windows import Windows
 from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.dtype import DType
-from hiptune.model.plan import Im2colWalk, TensorMapArg
+from hiptune.model.plan import Im2colWalk, Rule, TensorMapArg
 
 LINE_BYTES = (128, 64, 32)  # the swizzles that wgmma reads
 _MAX_RANK = 5
@@ -61,7 +61,7 @@ def is_k_major(product: Product, view: View) -> bool:
     """Whether the lines of an operand's boxes run along the depth."""
     if product.windows and product.gathers(view) and product.windows.overlap:
         return product.windows.summed
-    return _is_contiguous(view.columns) or not _is_contiguous(view.rows)
+    return is_contiguous(view.columns) or not is_contiguous(view.rows)
 
 
 def operand_boxes(product: Product, view: View, height: int, width: int) -> Boxes | None:
@@ -69,18 +69,16 @@ def operand_boxes(product: Product, view: View, height: int, width: int) -> Boxe
     k_major, dtype = is_k_major(product, view), view.dtype
     if not k_major and dtype.size != 2:  # wgmma transposes only 16-bit elements
         return None
+    if view.is_gathered and (dtype.size > 2 or view.depth_bytes < VECTOR_BYTES):  # threads copy these, unrounded
+        return None
     lines, across = (view.rows, view.columns) if k_major else (view.columns, view.rows)
     if tiled := tiled_boxes(view, lines, across, dtype, height, width):
         return tiled
     windows = product.windows
     if windows and product.gathers(view) and k_major == windows.summed:
-        channels_last = _is_contiguous(across) or windows.image.group_channels == 1
+        channels_last = is_contiguous(across) or windows.image.group_channels == 1
         return _window_boxes(windows, dtype, height, width) if channels_last else None
     return None
-
-
-def _is_contiguous(axis: Axis) -> bool:
-    return bool(axis) and axis[-1].stride == 1 and axis[-1].steps == NOWHERE
 
 
 def _aligned(size: int, strides: Iterable[int]) -> bool:
@@ -97,7 +95,7 @@ def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int
     sides = [(across, width)] if paired else [(across, width), (lines, height)]
     whole = all(len(axis) <= 1 or axis[-1].extent % side == 0 for axis, side in sides)
     others = [*lines, *across[:-1]]
-    if any(view.bounds) or not _is_contiguous(across) or not whole or lines[-1].stride < 0:
+    if any(view.bounds) or not is_contiguous(across) or not whole or lines[-1].stride < 0:
         return None
     if not all(digit.stride for digit in others):
         return None
@@ -115,7 +113,7 @@ def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int
 
     walks = (
         walk(view.batch),
-        [*walk(lines[:-1]), Coordinate(lines[-1].extent, 1)],
+        [*walk(lines[:-1]), Coordinate(lines[-1].compiled_extent, 1)],
         [*walk(across[:-1]), Coordinate(across[-1].extent, 0)],
     )
     origin = view.origin + sum(min(0, digit.stride) * (digit.extent - 1) for digit in dimensions)
@@ -135,6 +133,7 @@ def tiled_boxes(view: View, lines: Axis, across: Axis, dtype: DType, height: int
         strides=tuple(stride * size for stride in strides),
         box=tuple(box),
         swizzle_bytes=width * size,
+        by_m=Rule(axis=1) if lines[-1].run_time else None,
     )
     return Boxes(tensor_map, height, width, *walks)
 

@@ -1,21 +1,23 @@
 """Builds a plan around a main loop: clearing the result, repacking an operand, and adding up splits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from hiptune.kernels.planning import cost
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, ceil_div, launch, output_args, widest_vector
-from hiptune.kernels.planning.product import Product
+from hiptune.kernels.planning.product import A_ROWS, Product
 from hiptune.kernels.planning.views import Digit, View, axis_of, length
 from hiptune.kernels.planning.windows import ordered
 from hiptune.kernels.source import Alias, Constant, instance
 from hiptune.kernels.template import Build
 from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import OUT, PACKED_WEIGHTS, WORKSPACE, BufferArg, Launch
-from hiptune.model.problem import Problem
+from hiptune.model.plan import OUT, PACKED_WEIGHTS, WORKSPACE, Arg, BufferArg, Dim3, Launch, Rule, ScalarArg
+from hiptune.model.problem import Problem, as_range
 
 INCLUDES = ("passes/clear.hip", "passes/pack_weights.hip", "passes/repack.hip", "passes/split_k.hip")
+PACK_ROWS = "passes/pack_rows.hip"
 _THREADS = 256
 _UNIT_STEPS = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
 
@@ -38,6 +40,10 @@ class Copy:
     @property
     def binds(self) -> bool:
         return self.target.buffer.name == PACKED_WEIGHTS
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.rows * (self.columns | 1) * self.target.element_bytes
 
     def alias(self, number: int) -> Alias:
         origin = self.target.origin + self.target.buffer.offset // self.target.element_bytes
@@ -63,6 +69,8 @@ class Builder:
     packed: Workspace = field(default_factory=lambda: Workspace(PACKED_WEIGHTS))
     reach: int = 0
     read_only_loads: bool = False
+    walk_args: Sequence[Arg] = ()  # the last ones of a main loop and of its reduction
+    _copies: Iterator[int] = field(default_factory=count)
 
     def finish(self) -> Build:
         launches = sorted(self.launches, key=lambda launch: not launch.binds)
@@ -73,6 +81,18 @@ class Builder:
 
     def bind(self, launch: Launch) -> None:
         self.launches.append(launch.model_copy(update={"binds": True}))
+
+    def m_arg(self, most: int) -> ScalarArg:
+        return ScalarArg(value=most, by_m=Rule() if as_range(self.problem) else None)
+
+    def launch_by_rows(
+        self, kernel: str, blocks: Rule, block: Dim3, args: Sequence[str | Arg], shared_bytes: int = 0
+    ) -> Launch:
+        """Its grid is `blocks.at_most` for the most rows, and in a range it follows the rule."""
+        most = launch(self.device, kernel, blocks.at_most, block, args, shared_bytes)
+        width, folds, _ = most.grid
+        rule = {"per": blocks.per * folds, "plus": ceil_div(blocks.plus, folds), "at_most": width}
+        return most.model_copy(update={"by_m": blocks.model_copy(update=rule)}) if as_range(self.problem) else most
 
     def clear(self) -> None:
         """Finish the positions of a data gradient that no tap reaches."""
@@ -104,20 +124,27 @@ class Builder:
         """Those into `packed` all come from one operand, which the launches of a call must then not name."""
         self.reach = max(self.reach, *(copy.source.reach for copy in copies))
         self.constants["REPACK_THREADS"] = _THREADS
-        if once := {number: copy for number, copy in enumerate(copies) if copy.binds}:
-            weights, other = (second, first) if once[min(once)].of_second else (first, second)
+        if once := [copy for copy in copies if copy.binds]:
+            weights, other = (second, first) if once[0].of_second else (first, second)
             self.bind(self._copy("pack_weights", once, [weights, PACKED_WEIGHTS]))
             first = second = other
-        if always := {number: copy for number, copy in enumerate(copies) if not copy.binds}:
+        if always := [copy for copy in copies if not copy.binds and not copy.source.has_run_time_rows]:
             self.launches.append(self._copy("repack", always, [first, second, WORKSPACE]))
+        self.launches += [self._copy_rows(copy) for copy in copies if copy.source.has_run_time_rows]
 
-    def _copy(self, kernel: str, copies: Mapping[int, Copy], args: Sequence[str | BufferArg]) -> Launch:
-        jobs = (copy.alias(number) for number, copy in copies.items())
-        self.constants[f"{kernel.upper()}_JOBS"] = instance("List", *jobs)
+    def _copy(self, kernel: str, copies: Sequence[Copy], args: Sequence[str | BufferArg]) -> Launch:
+        self.constants[f"{kernel.upper()}_JOBS"] = instance("List", *(it.alias(next(self._copies)) for it in copies))
         self.includes.append(f"passes/{kernel}.hip")
-        blocks = sum(copy.blocks for copy in copies.values())
-        shared = max(copy.rows * (copy.columns | 1) * copy.target.element_bytes for copy in copies.values())
+        blocks, shared = sum(copy.blocks for copy in copies), max(copy.shared_bytes for copy in copies)
         return launch(self.device, kernel, blocks, (_THREADS, 1, 1), args, shared)
+
+    def _copy_rows(self, copy: Copy) -> Launch:
+        self.constants["PACK_ROWS_JOB"] = copy.alias(next(self._copies))
+        self.includes.append(PACK_ROWS)
+        blocks = Rule(per=copy.rows, times=ceil_div(length(copy.target.columns), copy.columns), at_most=copy.blocks)
+        sources = A_ROWS if copy.source.is_gathered else OUT
+        args: list[str | Arg] = [copy.source.buffer, sources, WORKSPACE, self.m_arg(length(copy.target.rows))]
+        return self.launch_by_rows("pack_rows", blocks, (_THREADS, 1, 1), args, copy.shared_bytes)
 
     def reduce_splits(self, products: Sequence[Product], partials: BufferArg, splits: int) -> None:
         widest = VECTOR_BYTES // self.problem.dtype.accumulator.size
@@ -130,9 +157,11 @@ class Builder:
         self.constants |= {"REDUCE_LANES": lanes, "REDUCE_LAYERS": layers}
         self.includes.append("passes/split_k.hip")
         blocks = sum(ceil_div(count, lanes) for count in vectors)
-        args = [partials, *self.result_args(products[0])]
+        args = [partials, *self.result_args(products[0]), *self.walk_args]
         shared = _THREADS * VECTOR_BYTES if layers > 1 else 0
-        self.launches.append(launch(self.device, "reduce_splits", blocks, (lanes, layers, 1), args, shared))
+        per_row = products[0].n // widths[0]
+        rule = Rule(per=max(lanes // per_row, 1), times=ceil_div(per_row, lanes), at_most=blocks)
+        self.launches.append(self.launch_by_rows("reduce_splits", rule, (lanes, layers, 1), args, shared))
 
     def result_args(self, product: Product) -> list[str | BufferArg]:
         return [*output_args(self.problem)[:2], product.c.buffer]

@@ -63,7 +63,7 @@ class CdnaLoop(MmaLoop):
         registers = sums + self._promotion_registers(table) + fragments * VECTOR_BYTES // 4 + 20
         for view, side, loads in self._operands(table, self.products[0]):
             staged = loads * ceil_div(view.vector * view.element_bytes, 4)
-            plain = not any(view.bounds) and len(view.rows) == 1
+            plain = not any(view.bounds) and len(view.rows) == 1 and not view.has_run_time_rows
             addresses = loads * np.where(plain & (length(view.rows) % side == 0), 1, 2 + 2 * any(view.bounds))
             if not view.along_columns:
                 addresses = addresses // 2 + np.where(_is_even(side), view.vector, _stores(view, loads))

@@ -21,7 +21,7 @@ class Dequantizing:
 
     @property
     def product(self) -> Product:
-        dense = self._dense(self.quantized.batch)
+        dense = self._dense(length(self.quantized.b.batch))
         return replace(self.quantized, b=dense, scales=(None, None), zeros=None)
 
     @property

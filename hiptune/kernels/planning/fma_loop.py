@@ -180,7 +180,7 @@ class FmaLoop(Tiling):
 
     def space(self) -> Space:
         table = self.table()
-        return ranked(table, PARAMETERS, self.estimate_us(table))
+        return ranked(table, PARAMETERS, self.mean_estimate_us(table))
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name != "split_k"}

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from hiptune.kernels.planning import dequantizing
-from hiptune.kernels.planning.builder import INCLUDES, Builder
+from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.conv_views import CONV_EXTENSIONS, leaves_gaps
 from hiptune.kernels.planning.packing import Packing, products_of
-from hiptune.kernels.planning.product import GEMM_EXTENSIONS, WEIGHT_EXTENSIONS, Product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, GEMM_OPS, WEIGHT_EXTENSIONS, Product
+from hiptune.kernels.planning.tiling import GEMM_INCLUDES
 from hiptune.kernels.space import Space, Table
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.conv import Conv
@@ -26,10 +27,10 @@ PACK = {"pack": "1: first copy awkward operands to the workspace, aligned, with 
 
 class MatrixTemplate(Template[Gemm | Conv]):
     loop: ClassVar["type[MmaLoop | WgmmaLoop]"]
-    ops = ("gemm", "conv")
+    ops = (*GEMM_OPS, "conv")
     extensions = CONV_EXTENSIONS | GEMM_EXTENSIONS | WEIGHT_EXTENSIONS
     starts_early = True
-    optional_includes = (*INCLUDES, dequantizing.INCLUDE)
+    optional_includes = (*GEMM_INCLUDES, dequantizing.INCLUDE)
 
     def method(self, config: Config) -> Method:
         return "matrix"
@@ -54,7 +55,7 @@ class MatrixTemplate(Template[Gemm | Conv]):
                 loop = self.planner(variant, problem, device, products, reserved)
                 if len(table := loop.table()):
                     tables.append(table.vary(pack=[pack], **{name: [value] for name, value in variant.items()}))
-                    estimates.append(loop.estimate_us(table) + packing_us)
+                    estimates.append(loop.mean_estimate_us(table) + packing_us)
         if not tables:
             return Space.empty(self.parameters)
         table = Table.joined(tables)

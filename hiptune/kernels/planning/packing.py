@@ -10,7 +10,8 @@ from dataclasses import replace
 from hiptune.kernels.planning.builder import Builder, Copy, copy_us
 from hiptune.kernels.planning.conv_views import conv_products
 from hiptune.kernels.planning.dequantizing import Dequantizing
-from hiptune.kernels.planning.geometry import VECTOR_BYTES, Workspace, round_up
+from hiptune.kernels.planning.geometry import Workspace, round_up
+from hiptune.kernels.planning.packed_form import is_worth_holding, padded_depth
 from hiptune.kernels.planning.product import Product, gemm_product
 from hiptune.kernels.planning.views import Digit, View, length, make_view
 from hiptune.kernels.planning.windows import Image
@@ -18,10 +19,9 @@ from hiptune.model.conv import Conv
 from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE, BufferArg, packed_strides
+from hiptune.model.problem import as_range
 
 _TILE_ELEMENTS = 2048
-_SECTOR_BYTES = 32
-_MOST_GROWTH = 1.05  # of quantized weights that are held in their packed form
 
 
 def products_of(problem: Gemm | Conv, channels_last: bool = False) -> list[Product]:
@@ -104,12 +104,12 @@ class Packing:
         view = product.sides[side]
         size = view.element_bytes
         outer, inner = _cut(view.columns, run[0]) if run else ([], view.columns)
-        padded = run[1] if run else _padded(length(inner), size)
+        padded = run[1] if run else padded_depth(length(inner), size)
         lines = [*view.rows, *outer]
         matrix, *strides, _ = packed_strides([length(view.batch), *(digit.extent for digit in lines), padded])
         origin = (memory.reserve(length(view.batch) * matrix * size).offset - region.offset) // size
         batch, columns = [Digit(length(view.batch), matrix)], [Digit(padded, 1)]
-        dense = [Digit(digit.extent, stride) for digit, stride in zip(lines, strides, strict=True)]
+        dense = [Digit(it.extent, stride, run_time=it.run_time) for it, stride in zip(lines, strides, strict=True)]
         # The copy visits the lines in the source's memory order.
         order = sorted(range(len(lines)), key=lambda digit: -abs(lines[digit].stride))
         source = make_view(view.buffer, view.dtype, (view.batch, [lines[d] for d in order], inner), view.origin)
@@ -123,20 +123,12 @@ class Packing:
         self._copies.append(Copy(source, target, bool(side), _TILE_ELEMENTS // columns, columns))
 
 
-def _padded(depth: int, size: int) -> int:
-    """Rows start on a vector, and long ones on a sector."""
-    padded: int = round_up(depth, VECTOR_BYTES // size)
-    return round_up(padded, _SECTOR_BYTES // size) if padded > 8 * _SECTOR_BYTES else padded
-
-
 def _stays_packed(problem: Gemm | Conv, view: View) -> bool:
-    """Weights are quantized to save memory, so a packed form that gives much of that back is not kept."""
-    if view.buffer.name not in problem.constant_operands:
+    """A range has its one packed form already."""
+    if view.buffer.name not in problem.constant_operands or as_range(problem):
         return False
-    if view.element_bytes > 1:
-        return True
-    size = round_up(length(view.batch) * length(view.rows) * _padded(length(view.columns), 1), 256)
-    return bool(size <= _MOST_GROWTH * problem.inputs[1].span_bytes)
+    elements = length(view.batch) * length(view.rows) * padded_depth(length(view.columns), view.element_bytes)
+    return is_worth_holding(problem.inputs[1], elements)
 
 
 def _cut(axis: Sequence[Digit], extent: int) -> tuple[list[Digit], list[Digit]]:

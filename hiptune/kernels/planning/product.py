@@ -2,18 +2,24 @@
 
 from dataclasses import dataclass, replace
 
+from hiptune.kernels.planning.packed_form import shared_form
 from hiptune.kernels.planning.views import Axis, Digit, View, axis_of, length, make_view
 from hiptune.kernels.planning.windows import Windows
 from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.dtype import BYTE_TYPES
 from hiptune.model.gemm import SCALE_BLOCK, Gemm
+from hiptune.model.grouped_gemm import GroupedGemm
 from hiptune.model.plan import BufferArg, Operand
 
+GEMM_OPS = ("gemm", "grouped_gemm")
 # What a template serves if its loop and its epilogue take any product that `gemm_product` gives.
-GEMM_EXTENSIONS = frozenset(
-    {"b_dtype", "out_dtype", "a_scale", "b_scale", "fast_accumulation", "gated", "constant_weights", *BYTE_TYPES}
+GEMM_EXTENSIONS = frozenset(BYTE_TYPES).union(
+    {"b_dtype", "out_dtype", "a_scale", "b_scale", "fast_accumulation", "gated", "constant_weights", "m_min"}
 )
 WEIGHT_EXTENSIONS = frozenset({"weight_only", "group_size", "b_zero"})  # and if it also converts quantized weights
+# A grouped product may have an input of this name, `int32[m]`. Its row r then reads row a_rows[r] of `a`, which has
+# no scales. Nothing checks these numbers, so only a plan's own kernels may write them.
+A_ROWS = "a_rows"
 _VOID = Alias("void")
 
 
@@ -31,6 +37,8 @@ class Product:
     needs_fp32_sums: bool = False  # where a unit's accumulator for fp8 is narrower
     zeros: View | None = None  # the zero points of quantized weights, as `include/tiles/weights.hip` has them
     scale_depth: int = SCALE_BLOCK
+    groups: int = 0  # of a grouped product. They are the batch of b and of the bias, while a and c have none
+    binding: tuple[View, View] | None = None  # the copy that brings a range's weights into their packed form
 
     @property
     def sides(self) -> tuple[View, View]:
@@ -49,6 +57,25 @@ class Product:
     @property
     def m(self) -> int:
         return length(self.c.rows)
+
+    @property
+    def has_run_time_rows(self) -> bool:
+        """Then `m` is their most."""
+        return self.c.has_run_time_rows
+
+    def filled_groups(self, rows: int) -> float:
+        """Those that get any of so many rows, if each row picks its group at random."""
+        return self.groups * (1 - (1 - 1 / self.groups) ** rows) if self.groups else 1
+
+    @property
+    def group_rows(self) -> int:
+        """The rows that usually meet one matrix of b."""
+        return round(self.m / self.filled_groups(self.m))
+
+    @property
+    def sources(self) -> BufferArg:
+        """Where no rows are gathered, the result stands in."""
+        return BufferArg(name=A_ROWS) if self.a.is_gathered else self.c.buffer
 
     @property
     def n(self) -> int:
@@ -101,25 +128,44 @@ def bias_view(result: Operand, batch: Axis, rows: Axis, columns: Axis) -> View:
 
 
 def gemm_product(problem: Gemm) -> Product:
-    a, b, out = *problem.inputs[:2], problem.output
+    (a, b, *_), out = problem.inputs, problem.output
+    groups = problem.groups if isinstance(problem, GroupedGemm) else 0
     scales = {it.name: _scale_view(problem, it) for it in problem.inputs if it.fill.rule in ("scales", "zero_points")}
-    depth = [*axis_of(b, 1), Digit(8 // min(b.dtype.bits, 8), 0)]  # two 4-bit values have one address
+    packed = shared_form(b) if problem.m_min and problem.constant_weights else None
+    read = packed or b
+    depth = [*axis_of(read, 1), Digit(8 // min(b.dtype.bits, 8), 0)]  # two 4-bit values have one address
     return Product(
-        operand_view(a, axis_of(a, 0), axis_of(a, 1), axis_of(a, 2)),
-        operand_view(b, axis_of(b, 0), _in_pairs(problem, axis_of(b, 2)), depth),
-        operand_view(out, axis_of(out, 0), axis_of(out, 1), axis_of(out, 2)),
-        bias_view(out, [], [], [Digit(problem.n, 1)]),
+        _token_view(problem, a, gathered=any(it.name == A_ROWS for it in problem.inputs)),
+        operand_view(read, axis_of(read, 0), _in_pairs(problem, axis_of(read, 2)), depth),
+        _token_view(problem, out),
+        bias_view(out, [Digit(groups, problem.b_columns)] if groups else [], [], [Digit(problem.n, 1)]),
         scales=(scales.get("a_scale"), scales.get("b_scale")),
         sums_per_result=2 if problem.gated else 1,
         needs_fp32_sums=problem.promotes,
         zeros=scales.get("b_zero"),
         scale_depth=problem.scale_depth,
+        groups=groups,
+        binding=(_stored_view(b), _stored_view(packed)) if packed else None,
     )
+
+
+def _token_view(problem: Gemm, operand: Operand, gathered: bool = False) -> View:
+    """Of an operand with a row for each token."""
+    grouped = isinstance(problem, GroupedGemm)
+    rows = Digit(problem.m, operand.strides[-2], run_time=grouped or bool(problem.m_min), gathered=gathered)
+    return operand_view(operand, [] if grouped else axis_of(operand, 0), [rows], axis_of(operand, -1))
+
+
+def _stored_view(weights: Operand) -> View:
+    """Each element in memory once."""
+    batch = axis_of(weights, 0) if weights.strides[0] else []
+    return operand_view(weights, batch, axis_of(weights, 2), axis_of(weights, 1))
 
 
 def _scale_view(problem: Gemm, scales: Operand) -> View:
     if scales.name == "a_scale":
-        return operand_view(scales, axis_of(scales, 0), axis_of(scales, 1), axis_of(scales, 2))
+        batch = [] if isinstance(problem, GroupedGemm) else axis_of(scales, 0)
+        return operand_view(scales, batch, [], []) if problem.a_scale == "tensor" else _token_view(problem, scales)
     rows = [*axis_of(scales, 2), Digit(SCALE_BLOCK if problem.b_scale == "block" else 1, 0)]
     rows = [] if problem.b_scale == "tensor" else _in_pairs(problem, rows)
     return operand_view(scales, axis_of(scales, 0), rows, axis_of(scales, 1))

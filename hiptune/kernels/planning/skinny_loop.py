@@ -19,6 +19,7 @@ PARAMETERS = {
     "tile_n": "rows of the weights that a block takes",
     "unroll": "reads of each row that a lane has in flight",
     "split_k": "blocks that share one tile's reduction",
+    "tile_m": "of a grouped product: rows of a group that a block takes",
 }
 
 
@@ -29,8 +30,16 @@ class SkinnyLoop(Tiling):
     def _instruction(self) -> Instruction:
         return instructions.required(self.device, self.products[0].b.dtype, self._dtype)
 
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name in PARAMETERS if name != "tile_m" or self.products[0].groups]
+
     def _with_tiles(self, table: Table) -> Table:
-        table = table.vary(tile_m=[round_up(self.products[0].m, self._instruction.n)])
+        if not hasattr(table, "tile_m"):
+            product, multiple = self.products[0], self._instruction.n
+            table = table.vary(
+                tile_m=self._group_heights(multiple) if product.groups else [round_up(product.m, multiple)]
+            )
         return table.derive(tile_k=table.warps * table.unroll * self._instruction.wide_k)
 
     def table(self) -> Table:
@@ -44,7 +53,7 @@ class SkinnyLoop(Tiling):
             & cost.registers_fit(device, self._threads(table), self._registers(table))
             & (self._shared_bytes(table) <= device.shared_bytes_per_block)
         )  # fmt: skip
-        table = self._vary_splits(table, (0, 2, 4, 8)).distinct(PARAMETERS)
+        table = self._vary_splits(table, (0, 2, 4, 8)).distinct(self.parameters)
         return table.keep(self._workspace_fits(table))
 
     def _threads(self, table: Table) -> Any:
@@ -76,7 +85,7 @@ class SkinnyLoop(Tiling):
         # A block waits out the memory's latency once a round, so speed is a matter of bytes in flight.
         waves = ceil_div(blocks, self._resident(table) * device.compute_units)
         waiting_us = waves * (rounds + 1) * 1.5 * cost.MEMORY_LATENCY_CYCLES / device.clock_mhz
-        block_bytes = rounds * table.tile_k * (table.tile_n + product.m) * size
+        block_bytes = rounds * table.tile_k * (table.tile_n + np.minimum(table.tile_m, product.group_rows)) * size
         intake_us = ceil_div(blocks, device.compute_units) * block_bytes / 40 / device.clock_mhz
         memory_us = cost.memory_us(device, self.problem.traffic_bytes, blocks * block_bytes)
         busy_us = cost.overlapped(memory_us, np.maximum(waiting_us, intake_us))
@@ -84,8 +93,8 @@ class SkinnyLoop(Tiling):
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         table = self._with_tiles(Table.of(config))
-        builder.constants |= {name.upper(): config[name] for name in ("warps", "tile_n", "unroll")}
-        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
         tiles = config | {"tile_m": int(table.tile_m[0]), "tile_k": int(table.tile_k[0])}
+        builder.constants |= {name.upper(): tiles[name] for name in ("warps", "tile_m", "tile_n", "unroll")}
+        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
         block = (int(self._threads(table)[0]), 1, 1)
         self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))

@@ -1,21 +1,25 @@
 """What the main loops share: cutting products into tiles and splits, and the launches that follow from that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from hiptune.kernels.planning import cost
-from hiptune.kernels.planning.builder import Builder
+from hiptune.kernels.planning import cost, walks
+from hiptune.kernels.planning.builder import INCLUDES, PACK_ROWS, Builder, Copy
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, round_up, workspace_limit
 from hiptune.kernels.planning.product import Product
+from hiptune.kernels.planning.views import length
 from hiptune.kernels.source import Alias, instance
-from hiptune.kernels.space import Table
+from hiptune.kernels.space import Column, Table
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Config, Dim3
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, as_range
+
+# The files of all the passes that may come with a GEMM.
+GEMM_INCLUDES = (*INCLUDES, PACK_ROWS, walks.INCLUDE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Tiling:
     device: DeviceInfo
     products: Sequence[Product]  # the deepest first
     reserved_bytes: int = 0  # of the workspace, by other launches
+    rows: int = field(default=0, kw_only=True)  # of the call whose time is estimated, if it has fewer than the most
     longest_sum: ClassVar[int] = 2**62  # of one split
 
     @property
@@ -48,10 +53,29 @@ class Tiling:
     def _widest(self) -> int:
         return VECTOR_BYTES // self._sum_bytes
 
+    def estimate_us(self, table: Table) -> Column:
+        raise NotImplementedError
+
+    def mean_estimate_us(self, table: Table) -> Column:
+        """Over a span's ends and its middle, where the problem is a range."""
+        if not (span := as_range(self.problem)) or not span.m_min or not len(table):
+            return self.estimate_us(table)
+        counts = (span.m_min, (span.m_min + span.m) // 2, span.m)
+        return np.asarray(np.mean([replace(self, rows=rows).estimate_us(table) for rows in counts], axis=0))
+
+    def _row_tiles(self, product: Product, height: Any) -> Any:
+        return walks.likely_row_tiles(product, self.rows or product.m, height)
+
+    def _group_heights(self, multiple: int) -> list[int]:
+        """For loops of few rows. Groups differ in size, so a tile may have to be taller than the usual one."""
+        tallest = round_up(min(3 * self.products[0].group_rows + 8, self.products[0].m), multiple)
+        return [height for height in (8, 16, 24, 32, 48, 64) if height % multiple == 0 and height <= tallest]
+
     def _padding(self, table: Table) -> Any:
         """Work done for each useful unit, where tiles hang over the edge."""
         first = self.products[0]
-        return round_up(first.m, table.tile_m) / first.m * round_up(first.n, table.tile_n) / first.n
+        rows = self._row_tiles(first, table.tile_m) * table.tile_m
+        return rows / first.m * round_up(first.n, table.tile_n) / first.n
 
     def _vary_splits(self, table: Table, rounds: Sequence[int]) -> Table:
         """Splits come in the numbers that just fill some rounds of the compute units."""
@@ -70,7 +94,7 @@ class Tiling:
         return ceil_div(tiles, ceil_div(tiles, ceil_div(tiles, self._tiles_per_split(table))))
 
     def _product_blocks(self, table: Table, product: Product) -> Any:
-        tiles = ceil_div(product.m, table.tile_m) * ceil_div(product.n, table.tile_n)
+        tiles = self._row_tiles(product, table.tile_m) * ceil_div(product.n, table.tile_n)
         return product.batch * tiles * self._splits(table, product)
 
     def _blocks(self, table: Table) -> Any:
@@ -98,25 +122,41 @@ class Tiling:
         traffic_us = cost.memory_us(self.device, 1.5 * self._partial_bytes(table))
         return (table.split_k > 1) * (1.5 * cost.LAUNCH_US + traffic_us)
 
-    def _declare_products(self, builder: Builder, table: Table) -> tuple[list[Alias], BufferArg]:
-        """Each product as a type, and the place of their partial sums. With none, the result stands in."""
+    def _declare_products(self, builder: Builder, table: Table, height: int) -> tuple[list[Alias], BufferArg]:
+        """Each product as a type, and the place of their partial sums. With none, the result stands in.
+
+        Also adds the launches that a range's weights and a walk over tiles of this height need first.
+        """
+        first = self.products[0]
+        if first.binding:
+            weights, packed = first.binding
+            builder.packed.reserve(length(packed.digits) * packed.element_bytes)
+            builder.copy([Copy(weights, packed, columns=64)], weights.buffer, weights.buffer)
+        if first.has_run_time_rows:
+            walks.declare_walk(builder, first, height)
         sizes = [int(self._partial_elements(table, product)[0]) for product in self.products]
         builder.reach = max(builder.reach, sum(sizes), *(product.reach for product in self.products))
         aliases = [
             product.alias(index, int(self._splits(table, product)[0]), sum(sizes[:index]) if sum(sizes) else -1)
             for index, product in enumerate(self.products)
         ]
-        builder.constants |= {"PRODUCTS": instance("List", *aliases), **self.products[0].elements}
+        builder.constants |= {"PRODUCTS": instance("List", *aliases), **first.elements}
         builder.constants["PROMOTES"] = self._promotes
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
-        return aliases, partials if sum(sizes) else self.products[0].c.buffer
+        return aliases, partials if sum(sizes) else first.c.buffer
 
     def _launch_tiles(self, builder: Builder, kernel: str, config: Config, block: Dim3, shared_bytes: int) -> None:
         """A block for every tile and split of every product, and then the sum of any splits."""
         table, first = Table.of(config), self.products[0]
-        _, partials = self._declare_products(builder, table)
+        _, partials = self._declare_products(builder, table, config["tile_m"])
         builder.constants["SHARED_BYTES"] = shared_bytes
         args = [first.a.buffer, first.b.buffer, *first.scale_args, *builder.result_args(first), partials]
-        builder.launches.append(launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes))
+        if first.has_run_time_rows:
+            per_row_tile = ceil_div(first.n, config["tile_n"]) * int(self._splits(table, first)[0])
+            tiles = walks.tile_rule(first, config["tile_m"], per_row_tile)
+            main = builder.launch_by_rows(kernel, tiles, block, [*args, *builder.walk_args], shared_bytes)
+        else:
+            main = launch(self.device, kernel, int(self._blocks(table)[0]), block, args, shared_bytes)
+        builder.launches.append(main)
         if config["split_k"] > 1:
             builder.reduce_splits(self.products, partials, config["split_k"])

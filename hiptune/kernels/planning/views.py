@@ -9,19 +9,31 @@ from hiptune.kernels.planning.geometry import widest_vector
 from hiptune.kernels.source import Alias, element, instance
 from hiptune.model.dtype import DType
 from hiptune.model.plan import BufferArg, Operand
+from hiptune.model.problem import MAX_EXTENT
 
 Position = tuple[int, ...]  # (d, h, w) in an image
 NOWHERE = (0, 0, 0)
 _SECTOR_BYTES = 32
+FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
 class Digit:
-    """One digit of an axis. Each count moves `stride` elements in memory and `steps` in the image."""
+    """One digit of an axis. Each count moves `stride` elements in memory and `steps` in the image.
+
+    One that is counted at `run_time` is a whole axis of rows, and `extent` is the most that a call has.
+    """
 
     extent: int
     stride: int
     steps: Position = NOWHERE
+    run_time: bool = False
+    gathered: bool = False
+
+    @property
+    def compiled_extent(self) -> int:
+        """A kernel gains nothing from knowing the most rows unless they are few. So longer spans share their source."""
+        return MAX_EXTENT if self.run_time and self.extent > FEW_ROWS else self.extent
 
 
 Axis = Sequence[Digit]  # the outermost digit first
@@ -33,6 +45,11 @@ def length(axis: Axis) -> int:
 
 def axis_of(operand: Operand, *dimensions: int) -> Axis:
     return [Digit(operand.shape[dimension], operand.strides[dimension]) for dimension in dimensions]
+
+
+def is_contiguous(axis: Axis) -> bool:
+    """Run-time rows never count as such: a group may start and end anywhere."""
+    return bool(axis) and axis[-1].stride == 1 and axis[-1].steps == NOWHERE and not axis[-1].run_time
 
 
 def splits(axis: Axis, step: int) -> bool:
@@ -57,6 +74,14 @@ class View:
     @property
     def element_bytes(self) -> int:
         return self.dtype.size
+
+    @property
+    def has_run_time_rows(self) -> bool:
+        return any(digit.run_time for digit in self.rows)
+
+    @property
+    def is_gathered(self) -> bool:
+        return any(digit.gathered for digit in self.rows)
 
     @property
     def digits(self) -> list[Digit]:
@@ -93,7 +118,7 @@ class View:
         return min(sectors, 1.0) * _SECTOR_BYTES / self.element_bytes
 
     def _vector(self, axis: Axis) -> int:
-        if not axis or axis[-1].stride != 1 or axis[-1].steps != NOWHERE:
+        if not is_contiguous(axis):
             return 1
         strides = [digit.stride for digit in self.digits]
         strides.remove(1)
@@ -109,9 +134,15 @@ class View:
 
     def alias(self, name: str) -> Alias:
         sides = {"Batch": self.batch, "Rows": self.rows, "Columns": self.columns}
-        axes = (instance("Axis", *map(_digit_alias, axis)).named(name + side) for side, axis in sides.items())
+        axes = (_axis_alias(axis).named(name + side) for side, axis in sides.items())
         frame = instance("Frame", self.origin, *((*self.start, *self.bounds) if any(self.bounds) else ()))
         return instance("View", element(self.dtype), *axes, frame, self.along_columns, self.vector).named(name)
+
+
+def _axis_alias(axis: Axis) -> Alias:
+    if axis and axis[0].run_time:
+        return instance("RunTimeRows", axis[0].compiled_extent, axis[0].stride, axis[0].gathered)
+    return instance("Axis", *map(_digit_alias, axis))
 
 
 def _digit_alias(digit: Digit) -> Alias:
@@ -145,7 +176,7 @@ def make_view(
 def _merged(digits: Iterable[Digit]) -> Axis:
     axis: list[Digit] = []
     for digit in digits:
-        if digit.extent == 1:
+        if digit.extent == 1 and not digit.run_time:
             continue
         carry = (digit.stride * digit.extent, tuple(step * digit.extent for step in digit.steps))
         if axis and (axis[-1].stride, axis[-1].steps) == carry:

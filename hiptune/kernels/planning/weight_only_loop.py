@@ -53,7 +53,7 @@ class WeightOnlyLoop(Tiling):
         scales = product.scales[1]
         if not scales or not scales.columns or product.scale_depth < self._step:
             return False
-        return scales.dtype is DType.FP32 or product.m <= _FEW_TOKENS or not self._instruction.nvidia
+        return scales.dtype is DType.FP32 or product.group_rows <= _FEW_TOKENS or not self._instruction.nvidia
 
     def _with_tiles(self, table: Table) -> Table:
         return table.derive(
@@ -65,7 +65,8 @@ class WeightOnlyLoop(Tiling):
     def table(self) -> Table:
         product, device, instruction = self.products[0], self.device, self._instruction
         heights = {round_up(ceil_div(product.m, ceil_div(product.m, most)), instruction.n) for most in (32, 64)}
-        table = Table().vary(tile_m=sorted(heights), rows=(1, 2, 3, 4), warps_n=range(1, 9))
+        table = Table().vary(tile_m=self._group_heights(instruction.n) if product.groups else heights)
+        table = table.vary(rows=(1, 2, 3, 4), warps_n=range(1, 9))
         table = table.derive(tile_n=table.rows * M * table.warps_n)
         table = self._with_tiles(table.vary(warps_k=(1, 2, 3, 4, 6, 8, 12, 16), unroll=(1, 2, 4)))
         needed = (table.tile_k < 2 * product.k) | (table.tile_k == self._step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,12 @@ class WgmmaLayout(Tiling):
 
     @staticmethod
     def accepts(product: Product, view: View) -> bool:
-        # Boxes must be able to take many lines, or no tile is worth having.
+        # Boxes must be able to take many lines, or no tile is worth having. Gathered rows are slower than boxes.
         height = 64 if is_k_major(product, view) else 16
-        return operand_boxes(product, view, height, min(LINE_BYTES) // view.element_bytes) is not None
+        return (
+            not view.is_gathered
+            and operand_boxes(product, view, height, min(LINE_BYTES) // view.element_bytes) is not None
+        )
 
     @property
     def _result_dtype(self) -> DType:
@@ -97,11 +101,13 @@ class WgmmaLayout(Tiling):
         return table.derive(a_bytes=a_bytes, a_line=a_line, b_bytes=b_bytes, b_line=b_line, slab_line=slab_line)
 
     def _product_blocks(self, table: Table, product: Product) -> Any:
-        rows, columns = (
-            round_up(ceil_div(product.m, table.tile_m), table.cluster_m),
-            round_up(ceil_div(product.n, table.tile_n), table.cluster_n),
-        )
-        return product.batch * rows * columns * self._splits(table, product) * table.cluster_k
+        rows = self._row_tiles(product, table.tile_m * table.cluster_m) * table.cluster_m
+        return product.batch * rows * self._blocks_across(table, product)
+
+    def _blocks_across(self, table: Table, product: Product) -> Any:
+        """Those that have the same rows."""
+        columns = round_up(ceil_div(product.n, table.tile_n), table.cluster_n)
+        return columns * self._splits(table, product) * table.cluster_k
 
     def _instruction_n(self, table: Table) -> Any:
         """A loop that promotes takes a wide tile in two waves."""
@@ -163,7 +169,8 @@ class WgmmaLayout(Tiling):
         return np.maximum(4 * table.consumers * per_warp * (table.cluster_k == 1), overrun)
 
     def _shared_bytes(self, table: Table) -> Any:
-        rows = np.minimum(table.tile_m, round_up(max(product.m for product in self.products), WARP_ROWS))
+        most = max(prod(digit.compiled_extent for digit in product.c.rows) for product in self.products)
+        rows = np.minimum(table.tile_m, round_up(most, WARP_ROWS))
         cluster_table = (table.cluster_k > 1) * rows * (table.tile_n + 8) * 4
         return (
             np.maximum(table.stages * self._stage_bytes(table) + self._behind_ring(table), cluster_table)

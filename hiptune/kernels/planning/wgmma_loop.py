@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from hiptune.kernels.planning import cost
+from hiptune.kernels.planning import cost, walks
+from hiptune.kernels.planning.boxes import Boxes
 from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import ceil_div, round_up
+from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.wgmma_layout import BARRIER_BYTES, MAX_STAGES, WARP_ROWS, WARPGROUP, WgmmaLayout
 from hiptune.kernels.source import Alias, Constants, Macro, instance
 from hiptune.kernels.space import Column, Table
 from hiptune.model.dtype import DType
 from hiptune.model.gemm import SCALE_BLOCK
-from hiptune.model.plan import BufferArg, Config, Launch, ScalarArg
+from hiptune.model.plan import Arg, Config, Rule, ScalarArg
+from hiptune.model.problem import as_range
 
 PARAMETERS = {
     "consumers": "warpgroups that multiply, beside the one that loads",
@@ -75,7 +78,9 @@ class WgmmaLoop(WgmmaLayout):
         depth_bytes = np.gcd.reduce([product.k * size for product in self.products])
         lines = {max(32, int(np.gcd(depth_bytes, 128))), *(line for line in (128, 256) if line < 2 * first.k * size)}
         table = table.vary(tile_k=[line // size for line in lines])
-        table = table.vary(cluster_m=(1, 2), cluster_n=(1, 2), cluster_k=(1, 2, 4, 8))
+        # Blocks cannot share gathered rows. Those that share a reduction need a grid that has no tile to spare.
+        along_n, along_k = [1] if first.a.is_gathered else [1, 2], [1] if first.groups else [1, 2, 4, 8]
+        table = table.vary(cluster_m=(1, 2), cluster_n=along_n, cluster_k=along_k)
         return table.keep(
             (np.sum([table.cluster_m > 1, table.cluster_n > 1, table.cluster_k > 1], axis=0) <= 1)
             & ((table.cluster_m == 1) | (table.tile_m < first.m)) & ((table.cluster_n == 1) | (table.tile_n < first.n))
@@ -114,6 +119,10 @@ class WgmmaLoop(WgmmaLayout):
     def _stage_cycles(self, table: Table, together: Column) -> Any:
         depth_bytes = table.tile_k * self._dtype.size
         multiplying = table.tile_m * table.tile_n * table.tile_k / self.device.matrix_fma_per_clock[self._dtype]
+        if self.products[0].has_run_time_rows:  # a warpgroup with no rows stays idle
+            first, height = self.products[0], table.tile_m * table.cluster_m
+            busy = self._row_tiles(first, table.tile_m // table.consumers) / self._row_tiles(first, height)
+            multiplying = multiplying * np.minimum(busy / table.consumers, 1)
         read_lines = table.tile_m * table.tile_n * (1 / 64 + 1 / self._instruction_n(table))
         sharing = (read_lines * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
         operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
@@ -142,7 +151,7 @@ class WgmmaLoop(WgmmaLayout):
         boxes_a = self._boxes(0, config["tile_m"], config["tile_k"], config["cluster_n"])
         boxes_b = self._boxes(1, config["tile_n"], config["tile_k"], config["cluster_m"])
         slabs = self._slabs(config["tile_n"]) if config["slabs"] else []
-        aliases, partials = self._declare_products(builder, table)
+        aliases, partials = self._declare_products(builder, table, config["tile_m"] * config["cluster_m"])
         cluster, loops = config["cluster_m"] * config["cluster_n"] * config["cluster_k"], []
         shared_bytes = int(self._shared_bytes(table)[0])
         for index, product in enumerate(self.products):
@@ -150,24 +159,15 @@ class WgmmaLoop(WgmmaLayout):
             stored = c.alias(f"BoxesC{index}") if c else Alias("void")
             boxes = a.alias(f"BoxesA{index}"), b.alias(f"BoxesB{index}"), stored
             loops.append(instance("WgmmaLoop", aliases[index], *boxes).named(f"Loop{index}"))
-            clusters = int(self._product_blocks(table, product)[0]) // cluster
-            if config["cluster_k"] == 1:  # the fewest that take no more rounds
-                rounds = ceil_div(clusters, self.device.compute_units * config["resident"] // cluster)
-                clusters = ceil_div(clusters, rounds)
-            maps = (a.tensor_map, b.tensor_map, (c or a).tensor_map)  # with no slabs, the third is never used
-            results = (BufferArg(name=it) if isinstance(it, str) else it for it in builder.result_args(product))
-            launch = Launch(
-                kernel=kernel,
-                grid=(clusters * cluster, 1, 1),
-                block=((config["consumers"] + 1) * WARPGROUP, 1, 1),
-                cluster=(cluster, 1, 1),
-                shared_bytes=shared_bytes,
-                args=(*maps, *product.scale_args, *results, partials, ScalarArg(value=index)),
-            )
-            builder.launches.append(launch)
+            args = [*self._operand_args(product, a, b, c), *builder.result_args(product), partials]
+            args += [ScalarArg(value=index), *builder.walk_args]
+            block = ((config["consumers"] + 1) * WARPGROUP, 1, 1)
+            launch = builder.launch_by_rows(kernel, self._grid(config, product), block, args, shared_bytes)
+            builder.launches.append(launch.model_copy(update={"cluster": (cluster, 1, 1)}))
         builder.constants |= {name.upper(): config[name] for name in PARAMETERS if name not in ("split_k", "slabs")}
         builder.constants |= {
             "LOOPS": instance("List", *loops),
+            "GATHERS_A": self.products[0].a.is_gathered,
             "STORE_STAGES": config["slabs"],
             "SHARED_BYTES": shared_bytes,
             "STORE_FRAGMENTS": int(self._written(table)[0]),
@@ -178,6 +178,29 @@ class WgmmaLoop(WgmmaLayout):
         }
         if config["split_k"] > 1:
             builder.reduce_splits(self.products, partials, config["split_k"])
+
+    def _operand_args(self, product: Product, a: Boxes, b: Boxes, c: Boxes | None) -> list[str | Arg]:
+        """The three maps and the scales. A map that is never used repeats another."""
+        a_scale, b_scale = product.scale_args
+        if product.a.is_gathered:
+            a, a_scale = b, product.a.buffer
+        maps = [boxes.tensor_map for boxes in (a, b, c or a)]
+        if not as_range(self.problem):
+            maps = [it.model_copy(update={"by_m": None}) for it in maps]
+        return [*maps, a_scale, b_scale]
+
+    def _grid(self, config: Config, product: Product) -> Rule:
+        table, pair = Table.of(config), config["cluster_m"] * config["cluster_n"]
+        height, across = config["tile_m"] * config["cluster_m"], int(self._blocks_across(table, product)[0])
+        blocks = walks.tile_rule(product, height, product.batch * across * config["cluster_m"])
+        if config["cluster_k"] > 1:
+            return blocks
+        clusters, room = blocks.at_most // pair, self.device.compute_units * config["resident"] // pair
+        if product.groups or (product.has_run_time_rows and product.m > height):
+            clusters = min(clusters, room)
+        else:  # the fewest that take no more rounds
+            clusters = ceil_div(clusters, ceil_div(clusters, room))
+        return blocks.model_copy(update={"at_most": clusters * pair})
 
     def _instruction(self, table: Table) -> Constants:
         (a, b), size = (TYPE_NAMES[view.dtype] for view in self.products[0].sides), self._dtype.size

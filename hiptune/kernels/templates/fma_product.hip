@@ -10,8 +10,8 @@
 
 KERNEL(THREADS, RESIDENT)
 TEMPLATE_NAME(const ElementA* a, const ElementB* b, const float* a_scale, const float* b_scale, const ElementOut* bias,
-              const ElementOut* addend, ElementOut* out, Acc* partials) {
+              const ElementOut* addend, ElementOut* out, Acc* partials WALK_PARAMETERS) {
     await_earlier_launches();
-    BlockPerTile<FmaLoop>::run(PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale, a_scale}},
+    BlockPerTile<FmaLoop>::run(WALK, PRODUCTS{}, Operands<ElementA, ElementB>{{a, a_scale}, {b, b_scale, a_scale}},
                                LinearEpilogue{{bias, addend, out}, partials});
 }

@@ -192,6 +192,6 @@ KERNEL(BX * BY, RESIDENT)
 pointwise(const ElementA* a, const ElementB* b, const ElementOut* bias, const ElementOut* addend,
           ElementOut* out) {
     await_earlier_launches();
-    BlockPerTile<Pointwise>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
+    BlockPerTile<Pointwise>::run(FixedWalk{}, PRODUCTS{}, Operands<ElementA, ElementB>{a, b},
                                  LinearEpilogue{{bias, addend, out}, nullptr});
 }

@@ -3,32 +3,31 @@
 from hiptune.kernels.planning import instructions
 from hiptune.kernels.planning.builder import Builder
 from hiptune.kernels.planning.geometry import VECTOR_BYTES
-from hiptune.kernels.planning.product import GEMM_EXTENSIONS, gemm_product
+from hiptune.kernels.planning.product import GEMM_EXTENSIONS, GEMM_OPS, gemm_product
 from hiptune.kernels.planning.skinny_loop import PARAMETERS, SkinnyLoop
+from hiptune.kernels.planning.tiling import GEMM_INCLUDES
+from hiptune.kernels.planning.views import FEW_ROWS
 from hiptune.kernels.space import Space
 from hiptune.kernels.template import Build, Method, Template
 from hiptune.model.device import DeviceInfo
 from hiptune.model.gemm import Gemm
 from hiptune.model.plan import Config
 
-MAX_ROWS = 64
-
 
 class SkinnyGemm(Template[Gemm]):
     name = "skinny_gemm"
     summary = "Up to 64 rows times a Linear layer's weights, which stream once into matrix instructions"
-    ops = ("gemm",)
+    ops = GEMM_OPS
     extensions = GEMM_EXTENSIONS
     starts_early = True
     parameters = PARAMETERS
-    optional_includes = ("passes/split_k.hip",)
+    optional_includes = GEMM_INCLUDES
 
     def serves(self, problem: Gemm, device: DeviceInfo) -> bool:
-        instruction = instructions.instruction(device, problem.dtype)
-        if instruction is None or problem.m > MAX_ROWS or problem.k % instruction.wide_run:
+        instruction, product = instructions.instruction(device, problem.dtype), gemm_product(problem)
+        if instruction is None or product.group_rows > FEW_ROWS or problem.k % instruction.wide_run:
             return False
-        views = gemm_product(problem).sides
-        return all(view.along_columns and view.vector * view.element_bytes == VECTOR_BYTES for view in views)
+        return all(view.along_columns and view.vector * view.element_bytes == VECTOR_BYTES for view in product.sides)
 
     def method(self, config: Config) -> Method:
         return "matrix"
@@ -36,7 +35,7 @@ class SkinnyGemm(Template[Gemm]):
     def space(self, problem: Gemm, device: DeviceInfo) -> Space:
         loop = SkinnyLoop(problem, device, [gemm_product(problem)])
         table = loop.table()
-        return table.ranked(self.parameters, loop.estimate_us(table), [table.tile_k])
+        return table.ranked(loop.parameters, loop.mean_estimate_us(table), [table.tile_k])
 
     def build(self, problem: Gemm, device: DeviceInfo, config: Config) -> Build:
         builder = Builder(problem, device)

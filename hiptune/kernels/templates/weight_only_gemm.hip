@@ -5,8 +5,8 @@
 
 KERNEL(THREADS, RESIDENT)
 weight_only_gemm(const ElementA* a, const ElementB* b, const void* b_zero, const float* b_scale, const ElementOut* bias,
-                 const ElementOut* addend, ElementOut* out, Acc* partials) {
+                 const ElementOut* addend, ElementOut* out, Acc* partials WALK_PARAMETERS) {
     await_earlier_launches();
-    BlockPerTile<WeightOnly>::run(PRODUCTS{}, Operands<ElementA, ElementB>{a, {b, b_scale, b_zero}},
+    BlockPerTile<WeightOnly>::run(WALK, PRODUCTS{}, Operands<ElementA, ElementB>{a, {b, b_scale, b_zero}},
                                   LinearEpilogue{{bias, addend, out}, partials});
 }

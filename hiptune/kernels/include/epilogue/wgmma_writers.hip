@@ -60,13 +60,30 @@ template <class Box> struct TmaWriter {
             publish_to_copy_engine();
             sync_warp();
             const Corner corner = Box::corner(sink.batch, m, (n + first) / SUMS_PER_RESULT);
-            if (lane == 0) Box::store(map, corner, shared_address(box));
+            if (SAME<KernelWalk, GroupedWalk> && m + Box::HEIGHT > sink.end) store_own_rows(sink, box, m, n + first);
+            else if (lane == 0) Box::store(map, corner, shared_address(box));
         }
     }
 
     DEVICE void finish() const { wait_for_stores<0>(); }
 
   private:
+    // The copy engine would go on into the next group's rows. This box leaves no store in flight, so the count of those
+    // that are tells nothing about which boxes are free, until they have all ended.
+    template <class Sink>
+    DEVICE void store_own_rows(const Sink& sink, const unsigned char* box, Unsigned m, Unsigned n) const {
+        if (lane == 0) wait_for_stores<0>();
+#pragma unroll
+        for (int first = 0; first < Box::BYTES; first += 32 * 16) {
+            const unsigned byte = first + 16 * lane;
+            const Unsigned at_m = m + byte / Box::LINE_BYTES;
+            const Unsigned at_n = n + byte % Box::LINE_BYTES / sizeof(ElementOut) * SUMS_PER_RESULT;
+            const auto* const results = reinterpret_cast<const ElementOut*>(box + Box::swizzled(byte));
+            if (sink.holds(at_m, at_n))
+                store(sink.output.out + sink.place(at_m, at_n).offset, load<WIDEST<ElementOut>>(results));
+        }
+    }
+
     // Finishes the tile's columns from `first` on, two at a time.
     template <class Sink>
     DEVICE void fill(const Sink& sink, unsigned char* box, Unsigned m, Unsigned n, int first,

@@ -30,10 +30,11 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
     Reader reader;
     Vector<Element, VECTOR> staged[Map::ROW_PASSES][Map::COLUMN_PASSES];
     Operand<Element> operand;
-    Unsigned batch, first_row, staged_k;
+    RowRun rows;
+    Unsigned staged_k;
 
-    DEVICE FmaLoader(Operand<Element> operand, Unsigned batch, Unsigned first_row, unsigned thread)
-        : reader(operand, batch, first_row, thread), operand(operand), batch(batch), first_row(first_row) {}
+    DEVICE FmaLoader(Operand<Element> operand, const RowRun& rows, unsigned thread)
+        : reader(operand, rows, thread), operand(operand), rows(rows) {}
 
     DEVICE void load_global(Unsigned first_k, Acc* tile) {
         staged_k = first_k;
@@ -53,8 +54,9 @@ template <class Source, int ROWS, int THREADS> struct FmaLoader {
             for (int e = 0; e < VECTOR; ++e) {
                 const unsigned row = reader.map.row(i) + (ALONG_K ? 0 : e);
                 if constexpr (IS_QUANTIZED<Source>)
-                    values.at[e] = Source::group(operand, batch, first_row + row, k).weight(staged[i][j].at[e], k);
-                else values.at[e] *= scale_at<typename Source::Scales, ROWS>(operand.scales, batch, first_row, row, k);
+                    values.at[e] =
+                        Source::group(operand, rows.batch, rows.first + row, k).weight(staged[i][j].at[e], k);
+                else values.at[e] *= scale_at<typename Source::Scales, ROWS>(operand.scales, rows, row, k);
             }
         }
         return values;

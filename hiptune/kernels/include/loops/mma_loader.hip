@@ -34,8 +34,8 @@ template <class I, class Source, int ROWS, int THREADS> struct MmaLoader {
     Reader reader;
     Vector<Unit, UNITS> staged[Map::ROW_PASSES][Map::COLUMN_PASSES];
 
-    DEVICE MmaLoader(const Element* data, Unsigned batch, Unsigned first_row, unsigned thread)
-        : reader(data, batch, first_row, Layout::template storing_order<Map>(thread)) {}
+    DEVICE MmaLoader(const Element* data, const RowRun& rows, unsigned thread)
+        : reader(data, rows, Layout::template storing_order<Map>(thread)) {}
 
     DEVICE void load_global(Unsigned first_k, Element* tile) {
         reader.each(first_k, [&](int i, int j, const Element* from, bool valid) {

@@ -75,21 +75,21 @@ template <class P, class I = Instruction> struct MmaLoopOn {
         const WarpCoord coord(thread);
         epilogue.template prefetch<THREADS>(thread);
         Stages pipeline(tile, thread, operands);
-        const Unsigned m = tile.m + coord.m, n = tile.n + coord.n;
+        const RowRun rows = tile.rows_of_a().after(coord.m), columns = tile.rows_of_b().after(coord.n);
         Accumulators unit = {};
         typename I::Finished sums[ROWS][COLUMNS] = {};
         const auto end_tile = [&](Index index) {
             const Unsigned k = (pipeline.first + index) * TILE_K;
             if constexpr (PROMOTES)
-                promote_all(sums, unit, RowScales<OF_BLOCK>(operands.a.scales, tile.batch, m, k, coord.lane),
-                            ColumnScales<OF_BLOCK>(operands.b.scales, tile.batch, n, k, coord.lane));
+                promote_all(sums, unit, RowScales<OF_BLOCK>(operands.a.scales, rows, k, coord.lane),
+                            ColumnScales<OF_BLOCK>(operands.b.scales, columns, k, coord.lane));
         };
         if constexpr (SCHEDULE == Schedule::READ_AHEAD) accumulate_ahead<Fragments>(pipeline, coord, unit, end_tile);
         else if constexpr (SCHEDULE == Schedule::PHASES)
             accumulate_in_phases<Fragments>(pipeline, coord, unit, end_tile);
         else accumulate_interleaved<Fragments>(pipeline, coord, unit);
-        const RowScales<OF_DEPTH> of_rows(operands.a.scales, tile.batch, m, 0, coord.lane);
-        const ColumnScales<OF_DEPTH> of_columns(operands.b.scales, tile.batch, n, 0, coord.lane);
+        const RowScales<OF_DEPTH> of_rows(operands.a.scales, rows, 0, coord.lane);
+        const ColumnScales<OF_DEPTH> of_columns(operands.b.scales, columns, 0, coord.lane);
         if constexpr (PROMOTES) scale_totals(sums, sums, of_rows, of_columns);
         else scale_totals(sums, unit, of_rows, of_columns);
 
@@ -98,7 +98,7 @@ template <class P, class I = Instruction> struct MmaLoopOn {
         Acc* const table = shared_memory<Acc>() + coord.warp * Table::SIZE;
 #pragma unroll
         for (int i = 0; i < ROWS; ++i)
-            write_fragments<I, STORE_FRAGMENTS>(sink, m + i * I::M, n, sums[i], table, coord.lane);
+            write_fragments<I, STORE_FRAGMENTS>(sink, rows.first + i * I::M, columns.first, sums[i], table, coord.lane);
     }
 };
 

@@ -34,7 +34,7 @@ template <class P, class LoaderA, class LoaderB, bool REPEATS = false> struct Pi
     // The prologue. It returns once the first tile can be read.
     template <class Tile, class Operands>
     DEVICE Pipeline(const Tile& tile, unsigned thread, const Operands& operands)
-        : loader_a(operands.a, tile.batch, tile.m, thread), loader_b(operands.b, tile.batch, tile.n, thread),
+        : loader_a(operands.a, tile.rows_of_a(), thread), loader_b(operands.b, tile.rows_of_b(), thread),
           first(tile.split * Unsigned(TILES_PER_SPLIT)),
           count(DEPTH_TILES % TILES_PER_SPLIT == 0 ? TILES_PER_SPLIT : smaller(TILES_PER_SPLIT, DEPTH_TILES - first)) {
 #pragma unroll

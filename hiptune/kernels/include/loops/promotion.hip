@@ -20,15 +20,14 @@ struct FragmentScales {
 
     FragmentScales() = default;
 
-    // Fragments are STEP apart, from `offset` on in a tile of COUNT * STEP that starts at `first`.
-    DEVICE FragmentScales(const float* scales, Unsigned batch, Unsigned first, Unsigned k, unsigned lane,
-                          unsigned offset = 0) {
+    // Fragments are STEP apart, from `offset` on in a tile of COUNT * STEP rows.
+    DEVICE FragmentScales(const float* scales, const RowRun& tile, Unsigned k, unsigned lane, unsigned offset = 0) {
 #pragma unroll
         for (int slot = 0; slot < COUNT * I::D_SLOTS; ++slot) {
             const int f = slot / I::D_SLOTS, e = slot % I::D_SLOTS;
             const Cell cell = I::d_cell(lane, e);
             const unsigned i = offset + f * STEP + (SIDE == OF_ROWS ? cell.row : cell.column);
-            if constexpr (PRESENT) at[f][e] = scale_at<Scales, COUNT * STEP>(scales, batch, first, i, k);
+            if constexpr (PRESENT) at[f][e] = scale_at<Scales, COUNT * STEP>(scales, tile, i, k);
             else at[f][e] = 1;
         }
     }

@@ -3,7 +3,7 @@
 // Both operands go from global memory straight into a matrix instruction's fragments, with no barrier: a lane
 // reads 16 or 32 bytes of a row, which feed several instructions. The weights take the instruction's wider
 // side. A block takes TILE_N of their rows, and its WARPS warps take turns along the depth, UNROLL reads at a time.
-// Constants: Instruction, WARPS, TILE_N, UNROLL.
+// Constants: Instruction, WARPS, TILE_M, TILE_N, UNROLL.
 
 #include "epilogue/fragments.hip"
 #include "epilogue/sinks.hip"
@@ -25,13 +25,14 @@ template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
     bool inside[COUNT][LANE_ROWS];
     Vector<I::Word, READ / I::PACK> words[UNROLL][COUNT][LANE_ROWS];
 
-    DEVICE Stream(const Element* data, Unsigned batch, Unsigned first_row, unsigned lane) {
+    DEVICE Stream(const Element* data, const RowRun& rows, unsigned lane) {
 #pragma unroll
         for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
             const int f = i / LANE_ROWS, r = i % LANE_ROWS;
-            const Unsigned row = first_row + f * HEIGHT + a_row<I>(lane, r);
-            inside[f][r] = on_axis<typename Source::Rows, COUNT * HEIGHT>(row);
-            starts[f][r] = data + (Source::matrix(batch) + Source::Rows::at(row)).offset;
+            const RowRun fragment = rows.after(f * HEIGHT);
+            const unsigned row = a_row<I>(lane, r);
+            inside[f][r] = is_row<typename Source::Rows, COUNT * HEIGHT>(fragment.first + row, rows.end);
+            starts[f][r] = data + (Source::matrix(rows.batch) + row_place<typename Source::Rows>(fragment, row)).offset;
         }
     }
 
@@ -53,7 +54,7 @@ template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
 };
 
 template <class P> struct Skinny {
-    static constexpr int ROWS = TILE_N / I::M, COLUMNS = ceil_div(P::M, I::N), TILE_M = COLUMNS * I::N;
+    static constexpr int ROWS = TILE_N / I::M, COLUMNS = TILE_M / I::N;
     using Tile = WorkTile<P, TILE_M, TILE_N>;
     using Table = FragmentTable<I, COLUMNS, true>;
     using Accumulators = I::D[ROWS][COLUMNS];
@@ -65,12 +66,12 @@ template <class P> struct Skinny {
     template <class Operands, class Epilogue>
     static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
         const unsigned thread = thread_index<THREADS>(), warp = thread / WARP_SIZE, lane = thread % WARP_SIZE;
-        Stream<typename P::B, ROWS, I::A_ROWS, true> weights(operands.b, tile.batch, tile.n, lane);
-        Stream<typename P::A, COLUMNS, 1, false> tokens(operands.a, tile.batch, 0, lane);
+        Stream<typename P::B, ROWS, I::A_ROWS, true> weights(operands.b, tile.rows_of_b(), lane);
+        Stream<typename P::A, COLUMNS, 1, false> tokens(operands.a, tile.rows_of_a(), lane);
         const Unsigned first = tile.split * Unsigned(TILES_PER_SPLIT);
         const Unsigned end = smaller(first + Unsigned(TILES_PER_SPLIT), Unsigned(DEPTH_TILES));
-        const WeightScales<OF_DEPTH> weight_scales(operands.b.scales, tile.batch, tile.n, 0, lane);
-        const TokenScales<OF_DEPTH> token_scales(operands.a.scales, tile.batch, 0, 0, lane);
+        const WeightScales<OF_DEPTH> weight_scales(operands.b.scales, tile.rows_of_b(), 0, lane);
+        const TokenScales<OF_DEPTH> token_scales(operands.a.scales, tile.rows_of_a(), 0, lane);
 
         Accumulators unit = {};
         I::Finished sums[ROWS][COLUMNS] = {};
@@ -93,8 +94,8 @@ template <class P> struct Skinny {
                 weights.read(slot, k + I::share(lane) * READ);
                 tokens.read(slot, k + I::share(lane) * READ);
                 if (slot % BLOCK_READS != 0) continue;
-                of_weights[slot / BLOCK_READS] = {operands.b.scales, tile.batch, tile.n, k, lane};
-                of_tokens[slot / BLOCK_READS] = {operands.a.scales, tile.batch, 0, k, lane};
+                of_weights[slot / BLOCK_READS] = {operands.b.scales, tile.rows_of_b(), k, lane};
+                of_tokens[slot / BLOCK_READS] = {operands.a.scales, tile.rows_of_a(), k, lane};
             }
             schedule_barrier();
 #pragma unroll
@@ -110,6 +111,7 @@ template <class P> struct Skinny {
         for (int i = 0; i < ROWS; ++i)
             Table::fill(shared_memory<Acc>() + (warp * ROWS + i) * Table::SIZE, sums[i], lane);
         __syncthreads();
-        write_layers<Table, P::M, TILE_N, WARPS, THREADS>(epilogue.sink(tile), 0, tile.n, shared_memory<Acc>(), thread);
+        write_layers<Table, smaller(TILE_M, P::M), TILE_N, WARPS, THREADS>(epilogue.sink(tile), tile.m, tile.n,
+                                                                           shared_memory<Acc>(), thread);
     }
 };

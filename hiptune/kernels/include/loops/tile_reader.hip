@@ -23,11 +23,11 @@ template <class Source, int ROWS, int THREADS, int WIDEST_VECTOR, bool SCALAR_BA
     Place rows[Map::ROW_PASSES];
     const Element* starts[Map::ROW_PASSES];
 
-    DEVICE TileReader(const Element* data, Unsigned batch, Unsigned first_row, unsigned thread)
-        : map(thread), corner(FROM_CORNER ? data + (Source::matrix(batch) + Rows::at(first_row)).offset : nullptr) {
+    DEVICE TileReader(const Element* data, const RowRun& run, unsigned thread)
+        : map(thread), corner(FROM_CORNER ? data + (Source::matrix(run.batch) + Rows::at(run.first)).offset : nullptr) {
 #pragma unroll
         for (int i = 0; i < Map::ROW_PASSES; ++i) {
-            rows[i] = Source::matrix(batch) + clamped_place<Rows, ROWS, ALONG_K ? 1 : VECTOR>(first_row + map.row(i));
+            rows[i] = Source::matrix(run.batch) + clamped_place<Rows, ROWS, ALONG_K ? 1 : VECTOR>(run, map.row(i));
             // Evenly spaced rows share one pointer, and differ by the load's immediate offset.
             const bool shares = i > 0 && EVENLY_SPACED<Rows, ROWS>;
             starts[i] = shares ? starts[0] + Map(0).row(i) * Rows::INNER_STRIDE : pinned(data + rows[i].offset);

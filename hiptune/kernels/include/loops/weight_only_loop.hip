@@ -130,7 +130,7 @@ template <class P> struct WeightOnly {
     static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {
         const unsigned thread = thread_index<THREADS>(), warp = thread / WARP_SIZE, lane = thread % WARP_SIZE;
         const Weights weights = {operands.b, tile.batch, tile.n + warp % WARPS_N * (ROWS * I::M), lane};
-        Tokens tokens = {{operands.a, tile.batch, tile.m, thread}};
+        Tokens tokens = {{operands.a, tile.rows_of_a(), thread}};
         Accumulators sums = {};
         if constexpr (Weights::GROUPED) {
             accumulate(tile, tokens, weights, warp / WARPS_N * (UNROLL * STEP), sums);

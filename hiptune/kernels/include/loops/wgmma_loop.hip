@@ -4,6 +4,7 @@
 // next tile. CONSUMERS warpgroups each take some rows of a TILE_M x TILE_N tile.
 // A cluster is either a pair of neighbouring tiles (CLUSTER_M or CLUSTER_N is 2) that each load half of the
 // operand they share, or CLUSTER_K blocks that share one tile's depth.
+// The copy engine cannot gather rows. With GATHERS_A, all the producer's threads copy those of A themselves.
 // Constants: those above, TILE_K, LOOPS, CONSUMER_REGISTERS (0 leaves them as they are), SHARED_BYTES, and TRANSPOSE_A
 // and TRANSPOSE_B for tiles that lie as [k][row].
 
@@ -45,6 +46,38 @@ template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> stru
     }
 };
 
+// A producer thread's share of a tile of gathered rows: the same 16 bytes of every so many lines, in each strip. Lines
+// past the end keep what they held, and what that adds up to is never stored.
+template <class Source, class Box, class Stage> struct GatheredRows {
+    using Element = typename Source::Element;
+    static constexpr int LANES = Box::LINE_BYTES / 16, APART = WARPGROUP / LANES;
+    static constexpr int PASSES = ceil_div(Stage::LINES, APART);
+
+    Index starts[PASSES];
+    unsigned line, lane, lines;
+
+    DEVICE GatheredRows(const RowRun& rows, unsigned thread)
+        : line(thread / LANES), lane(thread % LANES),
+          lines(rows.first < rows.end ? smaller(rows.end - rows.first, Unsigned(Stage::LINES)) : 0) {
+#pragma unroll
+        for (int i = 0; i < PASSES; ++i) starts[i] = row_place<typename Source::Rows>(rows, line + i * APART).offset;
+    }
+
+    DEVICE void copy(const Element* data, Unsigned first_k, unsigned char* stage) const {
+        unsigned char* const to = stage + Box::swizzled(line * Box::LINE_BYTES + lane * 16);
+#pragma unroll
+        for (int strip = 0; strip < Stage::STRIPS; ++strip) {
+            const Unsigned k = first_k + strip * Box::WIDTH + lane * WIDEST<Element>;
+            const Element* const from = pinned(data + k);
+#pragma unroll
+            for (int i = 0; i < PASSES; ++i)
+                if (line + i * APART < lines)
+                    copy_async<16>(to + strip * Stage::STRIP_BYTES + i * APART * Box::LINE_BYTES, from + starts[i],
+                                   on_axis<typename Source::Columns, TILE_K>(k));
+        }
+    }
+};
+
 // A stage and its phase. Its `full` barrier counts bytes, and its `empty` one the warps that have used them.
 struct PipelineState {
     static constexpr int BARRIERS = SHARED_BYTES - 16 * STAGES;
@@ -59,6 +92,7 @@ struct PipelineState {
 };
 
 // The operands as the copy engine reads them, and the result as it writes it. Consumers read scales themselves.
+// A gathered A has neither a map nor scales, and `a_scale` brings its values.
 struct TensorMaps {
     const TensorMap &a, &b, &c;
     const float *a_scale, *b_scale;
@@ -76,17 +110,20 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
     static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(Element);
     static constexpr int STAGE_BYTES = StageA::SIZE + StageB::SIZE;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
+    static constexpr bool MAY_IDLE = P::RUN_TIME_M && CONSUMERS * CLUSTER_M > 1 && CLUSTER_K == 1;
     static constexpr int RING_BYTES = STAGES * STAGE_BYTES;
     static constexpr int BIASES = RING_BYTES + 4 * CONSUMERS * Writer::BYTES;
     static_assert(PipelineState::BARRIERS >=
                   (CLUSTER_K > 1 ? larger(RING_BYTES, Reduction::BYTES) : BIASES + 4 * CONSUMERS * Writer::BIAS_BYTES));
 
-    // A block's work on one tile: its corner, and its tiles of depth.
+    // A block's work on one tile: its part of the cluster's, and its tiles of depth.
     struct BlockWork {
-        Unsigned m, n, first, count;
+        Tile tile;
+        Unsigned first, count;
 
-        DEVICE BlockWork(const Tile& tile, unsigned rank)
-            : m(tile.m + (CLUSTER_M > 1 ? rank * TILE_M : 0)), n(tile.n + (CLUSTER_N > 1 ? rank * TILE_N : 0)) {
+        DEVICE BlockWork(const Tile& of_cluster, unsigned rank) : tile(of_cluster) {
+            tile.m += CLUSTER_M > 1 ? rank * TILE_M : 0;
+            tile.n += CLUSTER_N > 1 ? rank * TILE_N : 0;
             constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
             const Unsigned share = tile.split * CLUSTER_K + (CLUSTER_K > 1 ? rank : 0);
             first = share * EACH + smaller(share, LONGER);
@@ -97,18 +134,48 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
     template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMaps& operands) {
         const unsigned ring = shared_address(aligned_shared_memory()), rank = blockIdx.x % CLUSTER;
         PipelineState state;
-        scheduler.template for_each_tile<Tile>([&](const Tile& tile) {
-            const BlockWork work(tile, blockIdx.x % CLUSTER);
+        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
+            const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
+            const Tile& tile = work.tile;
 #pragma unroll 1
             for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
                 const unsigned stage = ring + state.stage * STAGE_BYTES;
                 state.empty().wait(state.parity ^ 1);
                 state.full().arrive_and_announce(StageA::BYTES + StageB::BYTES);
-                StageA::load(operands.a, tile.batch, work.m, step * TILE_K, rank, stage, state.full());
-                StageB::load(operands.b, tile.batch, work.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
+                StageA::load(operands.a, tile.batch, tile.m, step * TILE_K, rank, stage, state.full());
+                StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
             }
         });
-        // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
+        await_pair(state);
+    }
+
+    template <class Scheduler> static DEVICE void produce_gathering(Scheduler scheduler, const TensorMaps& operands) {
+        const unsigned thread = threadIdx.x % WARPGROUP, rank = blockIdx.x % CLUSTER;
+        PipelineState state;
+        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
+            const BlockWork work(of_cluster, rank);
+            const Tile& tile = work.tile;
+            const GatheredRows<typename P::A, BoxesA, StageA> rows(tile.rows_of_a(), thread);
+#pragma unroll 1
+            for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
+                unsigned char* const stage = aligned_shared_memory() + state.stage * STAGE_BYTES;
+                state.empty().wait(state.parity ^ 1);
+                if (thread == 0) {
+                    state.full().arrive_and_announce(StageB::BYTES);
+                    const unsigned to = shared_address(stage) + StageA::SIZE;
+                    StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, to, state.full());
+                }
+                rows.copy(reinterpret_cast<const Element*>(operands.a_scale), step * TILE_K, stage);
+                state.full().arrive_after_copies();
+            }
+        });
+        end_copy_group();
+        wait_for_copies<0>();
+        await_pair(state);
+    }
+
+    // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
+    static DEVICE void await_pair(PipelineState& state) {
 #pragma unroll 1
         for (int left = PAIR > 1 ? STAGES : 0; left > 0; --left, state.advance()) state.empty().wait(state.parity ^ 1);
     }
@@ -121,25 +188,28 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
                          aligned_shared_memory() + BIASES + warp * Writer::BIAS_BYTES, lane};
         if constexpr (!BIAS_IN_SHARED) epilogue.template prefetch<CONSUMERS * WARPGROUP>(32 * warp + lane);
         PipelineState state;
-        scheduler.template for_each_tile<Tile>([&](const Tile& tile) {
-            const BlockWork work(tile, blockIdx.x % CLUSTER);
+        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
+            const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
+            const Tile& tile = work.tile;
+            const Consumer consumer = {operands, work, warp, lane};
+            if (MAY_IDLE && tile.m + warp / 4 * (64 * ROWS) >= tile.end) return pass_stages_on(consumer, state);
             const auto sink = epilogue.sink(tile);
-            writer.template prefetch<ROWS>(sink, work.m + row, work.n);
+            writer.template prefetch<ROWS>(sink, tile.m + row, tile.n);
             AccumulatorRow sums[ROWS] = {};
-            multiply(Consumer{operands, work, tile.batch, warp, lane}, state, sums);
+            multiply(consumer, state, sums);
             if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) wait_for_copies<0>();
             if constexpr (CLUSTER_K > 1) {
                 sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i) Reduction::publish(row + 64 * i, sums[i], lane);
                 sync_cluster();
-                Reduction::reduce(sink, work.m, work.n, blockIdx.x % CLUSTER, 32 * warp + lane);
+                Reduction::reduce(sink, tile.m, tile.n, blockIdx.x % CLUSTER, 32 * warp + lane);
                 sync_cluster();  // no block may end while another still reads its table
             } else {
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
-                    if (on_axis<typename P::C::Rows, TILE_M * CLUSTER_M>(work.m + row + 64 * i))
-                        writer.write(sink, operands.c, i, work.m + row + 64 * i, work.n, sums[i]);
+                    if (is_row<typename P::C::Rows, TILE_M * CLUSTER_M>(tile.m + row + 64 * i, tile.end))
+                        writer.write(sink, operands.c, i, tile.m + row + 64 * i, tile.n, sums[i]);
             }
         });
         writer.finish();
@@ -151,17 +221,16 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
     struct Consumer {
         const TensorMaps& operands;
         const BlockWork& work;
-        Unsigned batch;
         unsigned warp, lane;
 
         template <Extent EXTENT> DEVICE auto row_scales(Unsigned k) const {
             return FragmentScales<Layout, typename P::A, ROWS, OF_ROWS, EXTENT, 64>(
-                operands.a_scale, batch, work.m + warp / 4 * (64 * ROWS), k, lane, warp % 4 * 16);
+                operands.a_scale, work.tile.rows_of_a().after(warp / 4 * (64 * ROWS)), k, lane, warp % 4 * 16);
         }
 
         template <Extent EXTENT> DEVICE auto column_scales(Unsigned k) const {
-            return FragmentScales<Layout, typename P::B, FRAGMENTS, OF_COLUMNS, EXTENT>(operands.b_scale, batch, work.n,
-                                                                                        k, lane);
+            return FragmentScales<Layout, typename P::B, FRAGMENTS, OF_COLUMNS, EXTENT>(
+                operands.b_scale, work.tile.rows_of_b(), k, lane);
         }
 
         // Waits for a stage, and gives the descriptors of the warpgroup's tiles in it.
@@ -179,10 +248,20 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
         }
     };
 
+    // For a warpgroup whose rows all lie past the end. It leaves the matrix units to the others.
+    static DEVICE void pass_stages_on(const Consumer& consumer, PipelineState& state) {
+#pragma unroll 1
+        for (Unsigned step = 0; step < consumer.work.count; ++step, state.advance()) {
+            state.full().wait(state.parity);
+            sync_warp();  // no lane may still wait for this phase when the next one ends
+            consumer.release(state);
+        }
+    }
+
     static DEVICE void multiply(const Consumer& consumer, PipelineState& state, AccumulatorRow (&sums)[ROWS]) {
         const unsigned thread = 32 * consumer.warp + consumer.lane;
-        prefetch_scales<typename P::A, TILE_M>(consumer.operands.a_scale, consumer.batch, consumer.work.m, thread);
-        prefetch_scales<typename P::B, TILE_N>(consumer.operands.b_scale, consumer.batch, consumer.work.n, thread);
+        prefetch_scales<typename P::A, TILE_M>(consumer.operands.a_scale, consumer.work.tile.rows_of_a(), thread);
+        prefetch_scales<typename P::B, TILE_N>(consumer.operands.b_scale, consumer.work.tile.rows_of_b(), thread);
         Vector<Choose<PROMOTES, Acc, Sum>, 4> totals[ROWS][FRAGMENTS] = {};
         if constexpr (PROMOTES) accumulate_by_blocks(consumer, state, totals);
         else accumulate(consumer, state, totals);
@@ -264,7 +343,7 @@ DEVICE void with_loop(List<Loop, Rest...>, long long number, Body&& body) {
 // Touches no operand, so it need not wait for earlier launches.
 DEVICE void prepare_pipeline(const TensorMap& a, const TensorMap& b, const TensorMap& c) {
     if (threadIdx.x < STAGES) {
-        PipelineState{threadIdx.x}.full().create(1);
+        PipelineState{threadIdx.x}.full().create(GATHERS_A ? 1 + WARPGROUP : 1);
         PipelineState{threadIdx.x}.empty().create(4 * CONSUMERS * PAIR);
     } else if (threadIdx.x == CONSUMERS * WARPGROUP) {
         prefetch(a);
@@ -281,7 +360,9 @@ DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMaps&
     const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
-        if (warp == 4 * CONSUMERS && is_elected())
+        if constexpr (GATHERS_A)
+            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce_gathering(scheduler, operands); });
+        else if (warp == 4 * CONSUMERS && is_elected())
             with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, operands); });
         if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
             sync_warp();

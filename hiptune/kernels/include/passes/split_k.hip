@@ -7,20 +7,28 @@
 template <class P> struct SplitReduction {
     using Sink = ResultSink<P, 1, 1>;
     static constexpr int VECTOR = smaller(Sink::VECTOR, WIDEST<Acc>);
-    static constexpr Unsigned PER_ROW = P::N / VECTOR, VECTORS = P::BATCH * P::M * PER_ROW;
-    static constexpr long long BLOCKS = ceil_div(VECTORS, REDUCE_LANES);
+    static constexpr Unsigned PER_ROW = P::N / VECTOR;
+    static constexpr long long VECTORS = P::BATCH * P::M * PER_ROW, BLOCKS = ceil_div(VECTORS, REDUCE_LANES);
 
-    static DEVICE void run(Unsigned block, const Acc* partials, Output output) {
+    // Rows are numbered through all the matrices.
+    template <class Walk> static DEVICE RowRun run_from(Walk walk, Unsigned row) {
+        if constexpr (P::RUN_TIME_M) return walk.run_from(row);
+        else return {row / Unsigned(P::M), row % Unsigned(P::M)};
+    }
+
+    template <class Walk> static DEVICE void run(Unsigned block, Walk walk, const Acc* partials, Output output) {
         const Unsigned index = block * REDUCE_LANES + threadIdx.x, row = index / PER_ROW, n = index % PER_ROW * VECTOR;
         const Acc* const first = partials + P::PARTIALS + Index(row * Unsigned(P::PARTIAL_PITCH) + n);
         const int layer = REDUCE_LAYERS > 1 ? threadIdx.y : 0;
-        const Sink sink = {output, row / Unsigned(P::M)};
-        const auto inputs = sink.template inputs<VECTOR>(row % Unsigned(P::M), n, (index < VECTORS) & (layer == 0));
+        const RowRun rows = run_from(walk, row);
+        const Sink sink = {output, rows.batch, rows.end};
+        const auto exists = [&] { return P::RUN_TIME_M ? row < rows.end : index < Unsigned(VECTORS); };
+        const auto inputs = sink.template inputs<VECTOR>(rows.first, n, exists() & (layer == 0));
         Vector<Acc, VECTOR> total = {};
 #pragma unroll 8
         for (int base = 0; base < P::SPLITS; base += REDUCE_LAYERS) {
             const int split = base + layer;
-            total += load<VECTOR>(first + split * P::PARTIAL_SIZE, (index < VECTORS) & (split < P::SPLITS));
+            total += load<VECTOR>(first + split * P::PARTIAL_SIZE, exists() & (split < P::SPLITS));
         }
         if constexpr (REDUCE_LAYERS > 1) {
             Acc* const column = shared_memory<Acc>() + threadIdx.x * VECTOR;
@@ -31,12 +39,18 @@ template <class P> struct SplitReduction {
             for (int other = 1; other < REDUCE_LAYERS; ++other)
                 total += load<VECTOR>(column + other * REDUCE_LANES * VECTOR);
         }
-        if (index < VECTORS) sink.put(row % Unsigned(P::M), n, total, inputs);
+        if (exists()) sink.put(rows.first, n, total, inputs);
     }
 };
 
+template <class Walk, class P, class... Others, class... Arguments>
+DEVICE void reduce_products(Walk walk, List<P, Others...> products, Arguments... arguments) {
+    if constexpr (P::RUN_TIME_M) SplitReduction<P>::run(block_index(), walk, arguments...);
+    else run_block<SplitReduction>(products, block_index(), walk, arguments...);
+}
+
 KERNEL(REDUCE_LANES * REDUCE_LAYERS, 1)
-reduce_splits(const Acc* partials, const ElementOut* bias, const ElementOut* addend, ElementOut* out) {
+reduce_splits(const Acc* partials, const ElementOut* bias, const ElementOut* addend, ElementOut* out WALK_PARAMETERS) {
     await_earlier_launches();
-    run_block<SplitReduction>(PRODUCTS{}, block_index(), partials, Output{bias, addend, out});
+    reduce_products(WALK, PRODUCTS{}, partials, Output{bias, addend, out});
 }

@@ -14,15 +14,18 @@ template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES 
 
     // Calls visit(i, j, row, column, offset, valid) for each vector of this thread's share.
     template <class Visit>
-    static DEVICE void each(unsigned thread, Unsigned batch, Unsigned first_row, Unsigned first_column, Visit&& visit) {
+    static DEVICE void each(unsigned thread, const RowRun& rows, Unsigned first_column, Visit&& visit) {
+        using Rows = typename Side::Rows;
+        const Unsigned end = RUN_TIME<Rows> ? rows.end : Unsigned(Rows::EXTENT);
         const Map map(thread);
 #pragma unroll
         for (int i = 0; i < Map::ROW_PASSES; ++i) {
 #pragma unroll
             for (int j = 0; j < Map::COLUMN_PASSES; ++j) {
-                const Unsigned row = first_row + map.row(i), column = first_column + map.column(j);
-                const Place place = Side::matrix(batch) + Side::Rows::at(row) + Side::Columns::at(column);
-                const bool inside = (row < Unsigned(Side::Rows::EXTENT)) & (column < Unsigned(Side::Columns::EXTENT));
+                const Unsigned row = rows.first + map.row(i), column = first_column + map.column(j);
+                const Place place =
+                    Side::matrix(rows.batch) + row_place<Rows>(rows, map.row(i)) + Side::Columns::at(column);
+                const bool inside = (row < end) & (column < Unsigned(Side::Columns::EXTENT));
                 if (map.has(i, j))
                     visit(i, j, map.row(i), map.column(j), place.offset, inside & Side::holds(place));
             }
@@ -43,34 +46,39 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
         return common_divisor(smaller(Side::VECTOR, WIDTH), Side::ALONG_COLUMNS ? COLUMNS : ROWS);
     }
 
-    static DEVICE void run(Unsigned block, unsigned thread, const Element* from, Element* to) {
-        const Unsigned batch = block / (ROW_TILES * COLUMN_TILES);
+    // Run-time rows are those of one matrix, up to `end`. Blocks that have none do nothing.
+    static DEVICE void run(Unsigned block, unsigned thread, const Element* from, Element* to, Unsigned end = 0,
+                           const int* sources = nullptr) {
+        constexpr bool COUNTED = RUN_TIME<typename To::Rows>;
+        const Unsigned batch = COUNTED ? 0 : block / (ROW_TILES * COLUMN_TILES);
         const Unsigned row = block / COLUMN_TILES % ROW_TILES * ROWS, column = block % COLUMN_TILES * COLUMNS;
-        if constexpr (From::ALONG_COLUMNS == To::ALONG_COLUMNS) straight(thread, batch, row, column, from, to);
-        else transposed(thread, batch, row, column, from, to);
+        if (COUNTED && block / COLUMN_TILES * ROWS >= end) return;
+        const RowRun rows = {batch, row, end, sources};
+        if constexpr (From::ALONG_COLUMNS == To::ALONG_COLUMNS) straight(thread, rows, column, from, to);
+        else transposed(thread, rows, column, from, to);
     }
 
-    static DEVICE void straight(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const Element* from,
+    static DEVICE void straight(unsigned thread, const RowRun& rows, Unsigned column, const Element* from,
                                 Element* to) {
         constexpr int VECTOR = smaller(vector<From>(), vector<To>());
         using Reader = TileWalk<From, ROWS, COLUMNS, THREADS, VECTOR, LANES>;
         using Writer = TileWalk<To, ROWS, COLUMNS, THREADS, VECTOR, LANES>;
         Vector<Element, VECTOR> values[Reader::Map::ROW_PASSES][Reader::Map::COLUMN_PASSES];
-        Reader::each(thread, batch, row, column, [&](int i, int j, unsigned, unsigned, Index offset, bool valid) {
+        Reader::each(thread, rows, column, [&](int i, int j, unsigned, unsigned, Index offset, bool valid) {
             values[i][j] = load<VECTOR, true>(from + offset, valid);
         });
-        Writer::each(thread, batch, row, column, [&](int i, int j, unsigned, unsigned, Index offset, bool valid) {
+        Writer::each(thread, rows, column, [&](int i, int j, unsigned, unsigned, Index offset, bool valid) {
             if (valid) store(to + offset, values[i][j]);
         });
     }
 
     // Turns the tile in shared memory, where an odd pitch keeps both directions off each other's banks.
-    static DEVICE void transposed(unsigned thread, Unsigned batch, Unsigned row, Unsigned column, const Element* from,
+    static DEVICE void transposed(unsigned thread, const RowRun& rows, Unsigned column, const Element* from,
                                   Element* to) {
         constexpr int PITCH = COLUMNS | 1, IN = vector<From>(), OUT = vector<To>();
         Element* const table = shared_memory<Element>();
         TileWalk<From, ROWS, COLUMNS, THREADS, IN>::each(
-            thread, batch, row, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
+            thread, rows, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
                 const Vector<Element, IN> values = load<IN, true>(from + offset, valid);
 #pragma unroll
                 for (int e = 0; e < IN; ++e)
@@ -78,7 +86,7 @@ template <class C, int ROWS, int COLUMNS, int THREADS, int WIDTH, int LANES = 0>
             });
         __syncthreads();
         TileWalk<To, ROWS, COLUMNS, THREADS, OUT, LANES>::each(
-            thread, batch, row, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
+            thread, rows, column, [&](int, int, unsigned r, unsigned c, Index offset, bool valid) {
                 Vector<Element, OUT> values;
 #pragma unroll
                 for (int e = 0; e < OUT; ++e) values.at[e] = table[r * PITCH + c + e * (To::ALONG_COLUMNS ? 1 : PITCH)];
@@ -96,6 +104,12 @@ template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS, int THREADS> stru
     static DEVICE void run(Unsigned block, const void* first, const void* second, void* to) {
         Tiles::run(block, thread_index<THREADS>(), static_cast<const Element*>(OF_SECOND ? second : first),
                    static_cast<Element*>(to));
+    }
+
+    // Or on its own, for run-time rows.
+    static DEVICE void run(Unsigned block, const void* from, void* to, Unsigned end, const int* sources) {
+        Tiles::run(block, thread_index<THREADS>(), static_cast<const Element*>(from), static_cast<Element*>(to), end,
+                   sources);
     }
 };
 

@@ -12,6 +12,9 @@ constexpr int SUMS_PER_RESULT = GATED ? 2 : 1;
 // C[m][n] = sum over k of A[m][k] * B[n][k], for each matrix of a batch. Bias views the channel of each element
 // of C, or is void for an intermediate result, which has no epilogue. With PARTIALS >= 0 the reduction is cut
 // into SPLITS, whose sums go to the workspace from that offset on, as [split][batch][m][n].
+//
+// Where C has RunTimeRows, M is only their most, and partial sums lie as [m][split][n]. Then A and C are one matrix
+// each, and the batch of B and Bias is the groups of a grouped product.
 template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PARTIALS_> struct Product {
     using A = A_;
     using B = B_;
@@ -20,8 +23,12 @@ template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PART
     static constexpr long long BATCH = C::Batch::EXTENT, M = C::Rows::EXTENT;
     static constexpr long long N = C::Columns::EXTENT * SUMS_PER_RESULT, K = A::Columns::EXTENT;
     static constexpr int SPLITS = SPLITS_;
-    static constexpr long long PARTIALS = PARTIALS_, PARTIAL_PITCH = round_up(N, WIDEST<Acc>);
-    static constexpr long long PARTIAL_SIZE = BATCH * M * PARTIAL_PITCH;
+    static constexpr bool RUN_TIME_M = RUN_TIME<typename C::Rows>;
+    // The steps to the next row, matrix and split of the partial sums.
+    static constexpr long long PARTIALS = PARTIALS_, PARTIAL_WIDTH = round_up(N, WIDEST<Acc>);
+    static constexpr long long PARTIAL_PITCH = PARTIAL_WIDTH * (RUN_TIME_M ? SPLITS : 1);
+    static constexpr long long PARTIAL_MATRIX = RUN_TIME_M ? 0 : M * PARTIAL_PITCH;
+    static constexpr long long PARTIAL_SIZE = RUN_TIME_M ? PARTIAL_WIDTH : BATCH * PARTIAL_MATRIX;
 };
 
 // Where an operand's view starts, and those of its scales (scales.hip) and zero points (weights.hip). A loader that

@@ -14,29 +14,31 @@ template <class Values, class Scales_> struct Scaled : Values {
 template <class Scales> constexpr bool VARIES_IN_DEPTH = Scales::Columns::EXTENT > 1;
 template <> constexpr bool VARIES_IN_DEPTH<void> = false;
 
-// The scale of the value at depth k, in row i of a tile that starts at `first`, a multiple of TILE. What lies past an
-// end gets some scale that exists. Rows that share a scale share the load, wherever the tile's size shows that they do.
+// The scale of the value at depth k, in row i of a tile of TILE rows. What lies past an end gets some scale that
+// exists. Rows that share a scale share the load, wherever the tile's size shows that they do.
 template <class Scales, int TILE>
-DEVICE const float& scale_at(const float* scales, Unsigned batch, Unsigned first, unsigned i, Unsigned k) {
+DEVICE const float& scale_at(const float* scales, const RowRun& tile, unsigned i, Unsigned k) {
     using Rows = typename Scales::Rows;
     constexpr Unsigned ROWS = Rows::EXTENT, BLOCKS = Scales::Columns::EXTENT;
     Index row;
-    if constexpr (Rows::splits(TILE)) {
-        const Unsigned start = smaller(first, Unsigned(round_up(ROWS, TILE) - TILE));
+    if constexpr (RUN_TIME<Rows>) {
+        row = row_place<Rows>(tile, i).offset;
+    } else if constexpr (Rows::splits(TILE)) {
+        const Unsigned start = smaller(tile.first, Unsigned(round_up(ROWS, TILE) - TILE));
         row = (Rows::at(start) + Rows::template at<TILE>(i)).offset;
         if constexpr (ROWS % TILE != 0) row = smaller(row, Rows::at(ROWS - 1).offset);
     } else {
-        row = Rows::at(smaller(first + i, ROWS - 1)).offset;
+        row = Rows::at(smaller(tile.first + i, ROWS - 1)).offset;
     }
-    const Place block = Scales::matrix(batch) + Scales::Columns::at(smaller(k / SCALE_BLOCK, BLOCKS - 1));
+    const Place block = Scales::matrix(tile.batch) + Scales::Columns::at(smaller(k / SCALE_BLOCK, BLOCKS - 1));
     return scales[block.offset + row];
 }
 
 // Asks for the scales that a tile needs after its loop, so that they are cached by then. It takes TILE / 2 threads.
 template <class Source, int TILE>
-DEVICE void prefetch_scales(const float* scales, Unsigned batch, Unsigned first, unsigned thread) {
+DEVICE void prefetch_scales(const float* scales, const RowRun& tile, unsigned thread) {
     using Scales = typename Source::Scales;
     const unsigned row = thread / 2 * 4 + thread % 2;  // gates and values lie apart
     if constexpr (!SAME<Scales, void> && !VARIES_IN_DEPTH<Scales>)
-        if (row < TILE) prefetch_to_cache(&scale_at<Scales, TILE>(scales, batch, first, row, 0));
+        if (row < TILE) prefetch_to_cache(&scale_at<Scales, TILE>(scales, tile, row, 0));
 }

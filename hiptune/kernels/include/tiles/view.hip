@@ -46,6 +46,23 @@ template <class Outer, class... Inner> struct Axis<Outer, Inner...> {
     }
 };
 
+// An axis whose rows are counted at run time, and are at most MOST. Only a RowRun knows where they end.
+template <long long MOST, long long STRIDE, bool GATHERS> struct RunTimeRows : Axis<Digit<MOST, STRIDE>> {};
+
+template <class Along> constexpr bool RUN_TIME = false;
+template <long long MOST, long long STRIDE, bool GATHERS>
+constexpr bool RUN_TIME<RunTimeRows<MOST, STRIDE, GATHERS>> = true;
+template <class Along> constexpr bool GATHERED = false;
+template <long long MOST, long long STRIDE> constexpr bool GATHERED<RunTimeRows<MOST, STRIDE, true>> = true;
+
+// The rows of one matrix from `first` on. Run-time rows stop before `end`. Gathered row i is stored as sources[i].
+struct RowRun {
+    Unsigned batch, first, end;
+    const int* sources;
+
+    DEVICE RowRun after(Unsigned rows) const { return {batch, first + rows, end, sources}; }
+};
+
 // Where element (0, 0, 0) lies, and the image's extents. An extent of 0 needs no check.
 template <long long ORIGIN, int START_D, int START_H, int START_W, int D, int H, int W> struct Frame {
     static DEVICE Place origin() { return {Index(ORIGIN), START_D, START_H, START_W}; }
@@ -72,14 +89,33 @@ struct View : Frame_ {
 
 // Whether index i, of a tiling by TILE, lies on the axis. It costs nothing where the tiles fit exactly.
 template <class Along, int TILE> DEVICE bool on_axis(Unsigned i) {
+    static_assert(!RUN_TIME<Along>);
     return Along::EXTENT % TILE == 0 || i < Unsigned(Along::EXTENT);
 }
 
+// The same for rows of either kind.
+template <class Along, int TILE> DEVICE bool is_row(Unsigned i, Unsigned end) {
+    if constexpr (RUN_TIME<Along>) return i < end;
+    else return on_axis<Along, TILE>(i);
+}
+
 // Whether every tile of TILE elements is whole and lies along the innermost digit.
-template <class Along, int TILE> constexpr bool EVENLY_SPACED = Along::INNER_EXTENT % TILE == 0;
+template <class Along, int TILE> constexpr bool EVENLY_SPACED = !RUN_TIME<Along> && Along::INNER_EXTENT % TILE == 0;
+
+// The place of row i of a run. Run-time rows past the end repeat the last.
+template <class Along> DEVICE Place row_place(const RowRun& run, unsigned i) {
+    const Unsigned row = RUN_TIME<Along> ? smaller(run.first + i, run.end - 1) : run.first + i;
+    return Along::at(GATHERED<Along> ? run.sources[row] : row);
+}
 
 // The place of a vector of WIDTH rows. Those past the end repeat the last, which needs no mask: what they
 // add up to is never stored.
 template <class Along, int TILE, int WIDTH> DEVICE Place clamped_place(Unsigned i) {
     return Along::at(on_axis<Along, TILE>(i) ? i : Unsigned(Along::EXTENT - WIDTH));
+}
+
+// The same for rows of either kind. Run-time rows form no vectors.
+template <class Along, int TILE, int WIDTH> DEVICE Place clamped_place(const RowRun& run, unsigned i) {
+    if constexpr (RUN_TIME<Along>) return row_place<Along>(run, i);
+    else return clamped_place<Along, TILE, WIDTH>(run.first + i);
 }
