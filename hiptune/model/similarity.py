@@ -9,6 +9,7 @@ from typing import Any
 
 from hiptune.model.conv import Conv, Windowed
 from hiptune.model.gemm import Gemm
+from hiptune.model.moe import Moe
 from hiptune.model.problem import PACKED, Epilogue, Problem
 
 # Distances, where doubling one of a layer's own extents counts 1.
@@ -71,6 +72,9 @@ def _exceptions(problem: Problem) -> tuple[set[str], set[str]]:
     patterns, minor = set(), set()
     if isinstance(problem, Epilogue):
         minor |= {"bias", "activation", "constant_weights"}
+    if isinstance(problem, Moe):
+        patterns.add("group_size")
+        minor |= {"activation", "constant_weights"}
     if isinstance(problem, Gemm):
         patterns.add("group_size")
         minor |= {"out_dtype", "fast_accumulation"}

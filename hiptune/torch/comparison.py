@@ -14,6 +14,7 @@ from hiptune.devices.backends import open_device
 from hiptune.model.conv import Conv
 from hiptune.model.errors import HiptuneError
 from hiptune.model.gemm import Gemm
+from hiptune.model.grouped_gemm import GroupedGemm
 from hiptune.model.problem import Problem
 from hiptune.model.result import Comparison
 from hiptune.model.task import Artifact
@@ -46,7 +47,7 @@ class Comparer:
                 count = operand_sets(problem, device.info)
                 sets = [[vendor.random_tensor(operand, place) for operand in problem.inputs] for _ in range(count)]
                 sides = [[_ours(kernel, inputs) for inputs in sets], *_theirs(problem, sets)]
-                ours_us, *theirs_us = _times_us(sides, place, result.timing.median_us if result.timing else 1000)
+                ours_us, *theirs_us = times_us(sides, place, result.timing.median_us if result.timing else 1000)
             except vendor.NoSuchCall as error:
                 return Comparison(vendor_note=f"There is nothing to compare with: {error}.")
             except (RuntimeError, ValueError) as error:
@@ -77,7 +78,7 @@ def _theirs(problem: Problem, sets: Sequence[Sequence[torch.Tensor]]) -> list[li
     return ways
 
 
-def _times_us(sides: Sequence[Sequence[vendor.Call]], place: str, expected_us: float) -> list[float]:
+def times_us(sides: Sequence[Sequence[vendor.Call]], place: str, expected_us: float) -> list[float]:
     if place == "cpu":
         turns = [cycle(calls) for calls in sides]
         return compared_us([partial(lambda calls: next(calls)(), it) for it in turns], torch.device(place), expected_us)
@@ -87,7 +88,7 @@ def _times_us(sides: Sequence[Sequence[vendor.Call]], place: str, expected_us: f
 
 def _library(problem: Problem, inputs: Sequence[torch.Tensor]) -> str:
     pytorch, rocm = f"PyTorch {torch.__version__}", torch.version.hip
-    if not inputs[0].is_cuda:
+    if not inputs[0].is_cuda or isinstance(problem, GroupedGemm):  # PyTorch builds its own grouped kernels
         return pytorch
     if isinstance(problem, Gemm | Transform):
         return f"{f'rocBLAS and hipBLASLt of ROCm {rocm}' if rocm else _cublas()}, {pytorch}"

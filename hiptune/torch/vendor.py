@@ -1,7 +1,7 @@
 """Each problem as the PyTorch call that reaches cuBLAS and cuDNN, or rocBLAS and MIOpen."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,11 +10,14 @@ from torch.nn.functional import pad
 from hiptune.model.conv import Conv, Im2col, Windowed
 from hiptune.model.dtype import DType
 from hiptune.model.gemm import SCALE_BLOCK, Gemm
+from hiptune.model.grouped_gemm import GroupedGemm
+from hiptune.model.moe import Moe
 from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Operand
 from hiptune.model.problem import Epilogue, Problem
 from hiptune.model.transform import Transform
 from hiptune.torch.operation import ACTIVATIONS
+from hiptune.torch.vendor_experts import compiled_step, composed, grouped_mm
 
 Call = Callable[[], Tensor]
 Operands = Mapping[str, Tensor]
@@ -33,7 +36,18 @@ def configure(problem: Problem, search: bool = True) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = problem.dtype == "tf32"
 
 
+def random_routes(operand: Operand, odds: Tensor) -> Tensor:
+    """Offsets or choices, where each group or expert is picked with these odds."""
+    if operand.fill.rule == "offsets":
+        return odds.multinomial(operand.fill.high, replacement=True).bincount(minlength=len(odds)).cumsum(0).int()
+    tokens, top_k = operand.shape
+    return odds.expand(tokens, -1).multinomial(top_k, replacement=top_k > len(odds)).int()
+
+
 def random_tensor(operand: Operand, device: str) -> Tensor:
+    if operand.fill.rule in ("offsets", "choices"):
+        groups = operand.count if operand.fill.rule == "offsets" else operand.fill.high + 1
+        return random_routes(operand, torch.ones(groups, device=device))
     dtype = getattr(torch, operand.dtype.array_type)
     drawn = dtype if dtype.is_floating_point and operand.dtype.size > 1 else torch.float16
     memory = torch.randn(operand.span, dtype=drawn, device=device)
@@ -60,20 +74,28 @@ def prepared(problem: Problem, inputs: Sequence[Tensor], compiled: bool = False)
 
     What the vendor leaves of the epilogue takes a kernel for each step or, if `compiled`, one from `torch.compile`.
     """
+    if isinstance(problem, Moe):
+        return _layer_of_experts(problem, _named(problem, inputs), compiled)
     product, steps = _product(problem, inputs)
     if not steps:
         return product
-    finish = _compiled_finish() if compiled else _finish
+    finish = compiled_step(_finish) if compiled else _finish
     return lambda: finish(product(), **steps)  # type: ignore[arg-type]
 
 
 def takes_steps(problem: Problem, inputs: Sequence[Tensor]) -> bool:
     """Whether the vendor's call leaves some of the epilogue undone."""
-    return bool(_product(problem, inputs)[1])
+    return isinstance(problem, Moe) or bool(_product(problem, inputs)[1])
+
+
+def _named(problem: Problem, inputs: Sequence[Tensor]) -> Operands:
+    return {operand.name: tensor for operand, tensor in zip(problem.inputs, inputs, strict=True)}
 
 
 def _product(problem: Problem, inputs: Sequence[Tensor]) -> Product:
-    operands = {operand.name: tensor for operand, tensor in zip(problem.inputs, inputs, strict=True)}
+    operands = _named(problem, inputs)
+    if isinstance(problem, GroupedGemm):
+        return _grouped(problem, operands)
     if isinstance(problem, Gemm):
         return _gemm(problem, operands)
     if isinstance(problem, Conv):
@@ -99,6 +121,7 @@ def _finish(
     scales: Sequence[Tensor] = (),
     alpha: float = 1,
     bias: Tensor | None = None,
+    offsets: Tensor | None = None,
     beta: float = 0,
     addend: Tensor | None = None,
     activation: Callable[[Tensor], Tensor] = ACTIVATIONS["none"],
@@ -109,6 +132,9 @@ def _finish(
         sums = sums * scale
     if alpha != 1:
         sums = sums * alpha
+    if bias is not None and offsets is not None:
+        rows = torch.arange(len(sums), dtype=offsets.dtype, device=offsets.device)
+        bias = bias[torch.searchsorted(offsets, rows, right=True)]
     if bias is not None:
         sums = sums + bias
     if gated:
@@ -119,15 +145,6 @@ def _finish(
     if not gated:
         sums = activation(sums)
     return sums if dtype is None else sums.to(dtype)
-
-
-@cache
-def _compiled_finish() -> Callable[..., Tensor]:
-    import torch._dynamo
-
-    torch._dynamo.config.recompile_limit = 256  # one for each problem of a benchmark
-    finish: Callable[..., Tensor] = torch.compile(_finish, dynamic=False, fullgraph=True)
-    return finish
 
 
 def _gemm(problem: Gemm, operands: Operands) -> Product:
@@ -207,6 +224,28 @@ def _fp8(problem: Gemm, operands: Operands) -> Product:
     options = {"bias": bias, "use_fast_accum": problem.fast_accumulation and not blocks}
     product = partial(torch._scaled_mm, a, b, a_scale, b_scale, out_dtype=getattr(torch, dtype.array_type), **options)
     return product, _steps(problem, operands, ["alpha"] if bias is None else ["alpha", "bias"])
+
+
+def _grouped(problem: GroupedGemm, operands: Operands) -> Product:
+    a, b, offsets = (operands[name] for name in ("a", "b", "offsets"))
+    steps = _steps(problem, operands) | ({"offsets": offsets} if problem.bias else {})
+    if problem.dtype.size > 1 and not (problem.b_dtype or problem.out_dtype):
+        return partial(torch._grouped_mm, a, b, offsets), steps
+    if not problem.dtype.is_fp8 or problem.out_dtype or "block" in (problem.a_scale, problem.b_scale):
+        raise NoSuchCall(
+            "PyTorch's grouped products take one float type, or fp8 with no block scales and a bf16 result"
+        )
+    one = torch.ones(1, 1, 1, device=a.device)
+    a_scale = a.new_empty(problem.m, dtype=torch.float32).copy_(operands.get("a_scale", one).flatten())
+    b_scale = a.new_empty(b.shape[::2], dtype=torch.float32).copy_(operands.get("b_scale", one)[:, 0])
+    options = {"out_dtype": torch.bfloat16, "use_fast_accum": problem.fast_accumulation}
+    return partial(torch._scaled_grouped_mm, a, b, a_scale, b_scale, offsets, **options), steps
+
+
+def _layer_of_experts(problem: Moe, operands: Operands, compiled: bool) -> Call:
+    if problem.b_dtype:
+        raise NoSuchCall("PyTorch has no grouped product of quantized weights")
+    return composed(problem, operands, grouped_mm(operands["up"]), grouped_mm(operands["down"]), compiled)
 
 
 def _convolution(problem: Conv, operands: Operands) -> Product:

@@ -28,8 +28,8 @@ def test_the_operands_of_a_layer():
     fields = MOE | INT4 | {"b_zero": True, "group_size": 64, "constant_weights": True, "m_min": 1}
     assert list(shapes(fields).items()) == [
         ("x", (5, 256)), ("indices", (5, 2)), ("routing", (5, 2)), ("up", (16, 256, 128)), ("down", (16, 256, 64)),
-        ("up_scale", (16, 256, 4)), ("down_scale", (16, 256, 2)), ("up_zero", (16, 256, 4)), ("down_zero", (16, 256, 2)),
-        ("out", (5, 256)),
+        ("up_scale", (16, 256, 4)), ("down_scale", (16, 256, 2)), ("up_zero", (16, 256, 4)),
+        ("down_zero", (16, 256, 2)), ("out", (5, 256)),
     ]  # fmt: skip
     problem = parse_problem(fields)
     assert problem.constant_operands == tuple(shapes(fields))[3:-1]

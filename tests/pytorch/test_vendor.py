@@ -14,7 +14,12 @@ LINEAR = {"op": "gemm", "shape": "32x128x512", "trans_b": True}
 FP8, INT8 = LINEAR | {"dtype": "fp8_e4m3"}, LINEAR | {"dtype": "int8"}
 ROWS, BLOCKS = {"a_scale": "row", "b_scale": "column"}, {"a_scale": "block", "b_scale": "block"}
 INT4 = LINEAR | {"dtype": "bf16", "b_dtype": "int4", "b_scale": "group"}
+GROUPED = {"op": "grouped_gemm", "shape": "5x40x32x64", "dtype": "bf16", "trans_b": True}
+MOE = {"op": "moe", "shape": "9x64x32x6x2", "dtype": "bf16"}
 ANYWHERE = [
+    GROUPED,
+    GROUPED | {"gated": True, "activation": "silu", "bias": True, "beta": 0.5, "alpha": 0.25},
+    MOE,
     LINEAR | {"gated": True, "activation": "silu", "bias": True, "beta": 0.5, "alpha": 0.25},
     LINEAR | {"dtype": "bf16", "activation": "gelu_tanh", "bias": True},
     LINEAR | {"dtype": "fp16", "activation": "relu", "bias": True, "alpha": 0.5},
@@ -30,6 +35,7 @@ ANYWHERE = [
     INT4 | {"b_zero": True, "group_size": 64, "bias": True},
 ]
 ON_A_GPU = [LINEAR | {"dtype": "bf16", "out_dtype": "fp32", "bias": True}, FP8 | BLOCKS, FP8 | {"a_scale": "block"}]
+ON_A_GPU += [GROUPED | {"dtype": "fp8_e4m3"} | scales for scales in (ROWS, {"b_scale": "tensor"})]
 
 
 def error(problem, place="cpu", compiled=False):
@@ -68,6 +74,8 @@ def test_on_a_gpu_with_a_compiled_epilogue(fields):
         (INT8 | BLOCKS, "block scales"),
         (FP8 | ROWS | {"a_scale": "block"}, "column"),
         (INT4 | {"b_dtype": "mxfp4"}, "int4"),
+        (GROUPED | {"dtype": "fp8_e4m3"} | BLOCKS, "block scales"),
+        (MOE | {"b_dtype": "int8"}, "quantized weights"),
     ],
 )
 def test_what_the_vendor_lacks_is_named(fields, cause):

@@ -34,6 +34,11 @@ const NOTATIONS = {
     packed: (p) => packedImages(p, product(p.c, p.filter)),
   },
   transform: { shape: (p) => x(p.batch, p.k), spelt: ["batch", "k"] },
+  grouped_gemm: { shape: (p) => x(p.groups, p.m, p.n, p.k), spelt: ["groups", "m", "n", "k"], packed: packedMatrices },
+  moe: {
+    shape: (p) => x(p.m, p.hidden, p.width, p.experts, p.top_k),
+    spelt: ["m", "hidden", "width", "experts", "top_k"],
+  },
 };
 
 function packedMatrices(p) {

@@ -80,7 +80,8 @@ function sources(device, peak) {
     note(peak && `The ${peak.name} peak is ${peak.sum}. `, ORIGINS[device.backend]),
     note(
       "A kernel is credited with the direct method's FLOPs, and with moving each operand once. So Winograd can pass " +
-        "the arithmetic ceiling, and operands that stay in a cache can pass the memory's.",
+        "the arithmetic ceiling, and operands that stay in a cache can pass the memory's. Of experts' weights it " +
+        "counts those that random routing reads on average.",
     ),
   );
 }

@@ -20,6 +20,17 @@ const WINDOW = {
 };
 const HINTS = { pad_end: "as pad" }; // for defaults that depend on another field
 const IMAGES = { n: ["Images", 1], c: ["Channels", 16] };
+const FACTORS = {
+  trans_a: ["Transpose a"],
+  trans_b: ["Transpose b"],
+  b_dtype: ["Type of b"],
+  out_dtype: ["Result"],
+  a_scale: ["Scales of a"],
+  b_scale: ["Scales of b"],
+  group_size: ["Group"],
+  b_zero: ["Zero points"],
+  fast_accumulation: ["Narrow sums"],
+};
 const GUIDES = {
   gemm: {
     about: "A row-major matrix product, a[m,k] · b[k,n]. A transposed b lies as [n,k], like a Linear weight.",
@@ -28,15 +39,7 @@ const GUIDES = {
       n: ["Columns", 256],
       k: ["Depth", 256],
       batch: ["Matrices"],
-      trans_a: ["Transpose a"],
-      trans_b: ["Transpose b"],
-      b_dtype: ["Type of b"],
-      out_dtype: ["Result"],
-      a_scale: ["Scales of a"],
-      b_scale: ["Scales of b"],
-      group_size: ["Group"],
-      b_zero: ["Zero points"],
-      fast_accumulation: ["Narrow sums"],
+      ...FACTORS,
     },
     choices: gemmChoices,
   },
@@ -48,6 +51,27 @@ const GUIDES = {
   transform: {
     about: "Multiplies each k×k×k tensor by one k×k matrix along all three axes.",
     first: { k: ["Extent", 8], batch: ["Tensors", 100] },
+  },
+  grouped_gemm: {
+    about: "A matrix product whose rows come in groups, each with its own b. Offsets on the device end the groups.",
+    first: { groups: ["Groups", 8], m: ["Rows in all", 256], n: ["Columns", 256], k: ["Depth", 256], ...FACTORS },
+    choices: gemmChoices,
+  },
+  moe: {
+    about: "A mixture-of-experts layer: each token passes through some gated experts, whose outputs are added up.",
+    first: {
+      m: ["Tokens", 16],
+      hidden: ["Hidden size", 256],
+      width: ["Expert width", 128],
+      experts: ["Experts", 8],
+      top_k: ["Chosen", 2],
+      activation: ["Gate"],
+      b_dtype: ["Type of weights"],
+      b_scale: ["Their scales"],
+      group_size: ["Group"],
+      b_zero: ["Zero points"],
+    },
+    choices: gemmChoices,
   },
 };
 

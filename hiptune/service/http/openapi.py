@@ -16,7 +16,8 @@ Schema = dict[str, Any]
 _SCHEMAS = "#/components/schemas/"
 _SHAPE = (
     "Stands for the extents: `MxNxK` or `BxMxNxK` for gemm, `NxCxHxW,KxCxRxS` for conv, "
-    "`NxCxHxW,RxS` for im2col, `BxK` for transform."
+    "`NxCxHxW,RxS` for im2col, `BxK` for transform, `GROUPSxMxNxK` for grouped_gemm, "
+    "`MxHIDDENxWIDTHxEXPERTSxTOP_K` for moe."
 )
 DEVICE = "A device key, backend or architecture. Optional while the service knows just one device."
 _TOKEN = "A read, tune or worker token, if the service was started with any. Each kind may read."
