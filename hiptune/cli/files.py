@@ -13,10 +13,11 @@ from hiptune.devices.compile_pool import TIMEOUT_SECONDS
 from hiptune.kernels import registry
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError, invalid
-from hiptune.model.problem import Problem
+from hiptune.model.modules import binaries_in
+from hiptune.model.problem import Problem, as_range
 from hiptune.model.result import Result
 
-_BINARIES = {"hip": "kernel.hsaco", "cuda": "kernel.cubin", "cpu": "kernel.so"}
+_SUFFIXES = {"hip": "hsaco", "cuda": "cubin", "cpu": "so"}
 
 
 def write_kernel(
@@ -27,15 +28,20 @@ def write_kernel(
     # A device that has tuned may be of an architecture that we have no nominal description of.
     name = arch.lower() if any(each.arch == arch.lower() for each in known) else targets.describe(arch).arch
     stored = _stored(store, problem, [each.key for each in known if each.arch == name], name, device)
-    if stored and template in (None, stored.template):
+    if stored and (template is None or stored.template_hashes.keys() == {template}):
         artifact, backend = store.artifact(stored), stored.device.backend
         plan, source, binary = stored.model_dump(mode="json"), artifact.source, artifact.binary
+    elif as_range(problem):
+        raise HiptuneError("m_min: a range has no default plan. Tune it first.", "not_tuned", "m_min")
     else:
         target = targets.describe(arch)
         (plan, source, binary), backend = _default(problem, target, template), target.backend
+    binaries = {f"kernel.{_SUFFIXES[backend]}": binary}
+    if stored and stored.spans:
+        binaries = {f"kernel{at}.{_SUFFIXES[backend]}": it for at, it in enumerate(binaries_in(stored, binary))}
     contents = {
         folder / "kernel.hip": source.encode(),
-        folder / _BINARIES[backend]: binary,
+        **{folder / name: content for name, content in binaries.items()},
         folder / "plan.json": f"{json.dumps(plan, indent=2)}\n".encode(),
     }
     try:

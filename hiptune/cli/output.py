@@ -58,6 +58,9 @@ def print_result(result: Result, as_json: bool) -> None:
     for launch in result.launches:
         geometry = f"grid={_extents(launch.grid)} block={_extents(launch.block)}"
         rows.append(("bind" if launch.binds else "launch", f"{launch.kernel} {geometry}"))
+    for span in result.spans:
+        served = f"m={span.m_min}..{span.m} {span.timing.median_us:.2f} µs"
+        rows.append(("span", f"{served} {span.template} {assignments(span.config)}"))
     if timing := result.timing:
         faster = f", {gain_cell(result)} as fast as the template's default config" if gain(result) else ""
         rates = f"{timing.tflops:.3g} TFLOP/s, {timing.gbytes_per_s:.4g} GB/s"

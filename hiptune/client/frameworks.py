@@ -89,7 +89,7 @@ class Numpy(Framework):
 
     def allocator(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Callable[[], Array]:
         steps = [stride * dtype.itemsize for stride in strides]
-        size = dtype.itemsize + sum((extent - 1) * step for extent, step in zip(shape, steps, strict=True))
+        size = dtype.itemsize + sum(max(extent - 1, 0) * step for extent, step in zip(shape, steps, strict=True))
 
         def empty() -> Array:
             memory = np.empty(size + _HOST_ALIGNMENT, np.uint8)

@@ -8,19 +8,20 @@ from functools import cache, partial
 from typing import get_args
 
 from hiptune.client.connection import Connection
-from hiptune.client.kernel import Kernel
+from hiptune.client.kernel import Kernel, kernel_of
 from hiptune.devices import backends
 from hiptune.devices.base import Device, DeviceError, Module
 from hiptune.model.device import Backend
 from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.miss import Fallback
+from hiptune.model.modules import binaries_in
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 
 _BACKENDS: tuple[Backend, ...] = get_args(Backend)  # GPUs first
 
 # Never unloaded: a captured graph may launch a kernel long after its `Kernel` is gone.
-_modules: dict[tuple[str, int], Module] = {}
+_modules: dict[tuple[str, int], list[Module]] = {}
 open_device = cache(backends.open_device)
 
 
@@ -65,27 +66,26 @@ def load(
 ) -> Kernel:
     """`source` and `binary` are called only if they are needed."""
 
-    def module() -> Module:
+    def modules() -> list[Module]:
         # A CPU binary suits only the machine that built it. A GPU's may need other target features or drivers.
         if result.verified and device.info.backend != "cpu":
             try:
                 with suppress(DeviceError):
-                    return device.load(binary())
+                    return list(map(device.load, binaries_in(result, binary())))
             except HiptuneError as error:
                 if error.code != "damaged":
                     raise
                 warnings.warn(f"{error.detail} Its source is compiled and verified here instead.", stacklevel=1)
-        from hiptune.tuner.check import verified_binary  # the templates and verifier, which few clients need
+        from hiptune.tuner.check import verified_binaries  # the templates and verifier, which few clients need
 
-        return device.load(verified_binary(result, source(), device.info, ordinal))
+        return list(map(device.load, verified_binaries(result, source(), device.info, ordinal)))
 
     try:
         if (result.id, ordinal) not in _modules:
-            _modules.setdefault((result.id, ordinal), module())
-        launchers = [_modules[result.id, ordinal].launcher(launch) for launch in result.launches]
+            _modules.setdefault((result.id, ordinal), modules())
+        return kernel_of(result, _modules[result.id, ordinal], None if device.info.backend == "cpu" else ordinal)
     except DeviceError as error:
         raise HiptuneError(f"Result {result.id} does not load on this device: {error}.", "device") from error
-    return Kernel(result, launchers, None if device.info.backend == "cpu" else ordinal)
 
 
 def _current_gpu() -> int:

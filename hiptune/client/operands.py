@@ -1,6 +1,7 @@
 """Checking that an array is what a plan expects. A kernel trusts its pointers, so this is the only guard."""
 
 from hiptune.client.frameworks import Array, Framework, Layout
+from hiptune.client.spans import REMEMBERED_COUNTS
 from hiptune.model.errors import invalid
 from hiptune.model.plan import Operand
 
@@ -17,42 +18,57 @@ class Slot:
             axes = [axis for axis, extent in enumerate(operand.shape) if extent > 1]
             self.forms += [_with_axes(operand, axes), _with_axes(operand, axes or [0])]
         self._alignment = operand.alignment
+        self._m_axes = {len(form.shape): form.m_axis for form in self.forms if form.m_axis is not None}
         self._framework = framework
-        self._accepted: Layout | None = None
+        self._accepted: dict[int | None, Layout] = {}
 
-    def address(self, array: Array) -> int:
+    def rows(self, array: Array) -> int | None:
+        """The count of tokens in an operand of a range. With None, `address` will say what is wrong."""
+        try:
+            shape: tuple[int, ...] = array.shape
+            return shape[self._m_axes[len(shape)]]
+        except (AttributeError, KeyError, RuntimeError):
+            return None
+
+    def address(self, array: Array, m: int | None = None) -> int:
+        """`m` is the count of tokens in a call to a range."""
         # Calls nearly always repeat a layout, and then one comparison stands for the whole check.
         try:
             layout = self._framework.layout(array)
         except RuntimeError as error:  # sparse and nested tensors have no strides
             raise invalid(self.name, f"expected a dense tensor: {str(error).rstrip('.')}") from error
-        if layout != self._accepted:
-            self._check(array)
-            self._accepted = layout
+        if not self._m_axes:
+            m = None
+        if layout != self._accepted.get(m):
+            self._check(array, m)
+            if len(self._accepted) >= REMEMBERED_COUNTS:
+                self._accepted.clear()
+            self._accepted[m] = layout
         address = self._framework.address(array)
-        if address % self._alignment:
+        if address % self._alignment and m != 0:
             cause = f"needs an alignment of {self._alignment} bytes, but its address is {address:#x}"
             raise invalid(self.name, f"{cause}; pass a copy")
         return address
 
-    def _check(self, array: Array) -> None:
+    def _check(self, array: Array, m: int | None) -> None:
         device, dtype, shape, strides = self._framework.describe(array)
         if device != self._framework.device:
             raise invalid(self.name, f"expected device {self._framework.device}, got {device}")
         if dtype != self.forms[0].dtype.array_type:
             raise invalid(self.name, f"expected dtype {self.forms[0].dtype.array_type}, got {dtype}")
-        form = next((form for form in self.forms if form.shape == shape), None)
+        form = next((form for form in self.forms if form.shape_at(m) == shape), None)
         if form is None:
-            shapes = " or ".join(dict.fromkeys(str(form.shape) for form in self.forms))
+            shapes = " or ".join(dict.fromkeys(str(form.shape_at(m)) for form in self.forms))
             raise invalid(self.name, f"expected shape {shapes}, got {shape}")
         axes = zip(shape, strides, form.strides, strict=True)
-        if any(extent > 1 and stride != expected for extent, stride, expected in axes):
+        if m != 0 and any(extent > 1 and stride != expected for extent, stride, expected in axes):
             raise invalid(self.name, f"expected strides {form.strides}, got {strides}")
 
 
 def _with_axes(operand: Operand, axes: list[int]) -> Operand:
     shape, strides = (tuple(numbers[axis] for axis in axes) for numbers in (operand.shape, operand.strides))
-    return operand.model_copy(update={"shape": shape, "strides": strides})
+    m_axis = None if operand.m_axis is None else axes.index(operand.m_axis)
+    return operand.model_copy(update={"shape": shape, "strides": strides, "m_axis": m_axis})
 
 
 def clashing_distances(operand: Operand, out: Operand) -> range:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, tuple_, update
 
 from hiptune.db import misses, neighbours
 from hiptune.db.paging import AnyRow
@@ -35,11 +35,12 @@ def get(connection: Connection, result_id: str) -> Result | None:
 
 
 def from_templates(connection: Connection, problem_key: str, device_key: str, templates: Sequence[str]) -> list[Result]:
-    """Every stored result of a problem that came from one of `templates`, fastest first."""
+    """Every stored result of a problem that uses only `templates`, fastest first."""
     query = select(results.c.document).where(
         results.c.problem_key == problem_key, results.c.device_key == device_key, results.c.template.in_(templates)
     )
-    return [read(row) for row in connection.execute(query.order_by(results.c.median_us))]
+    found = map(read, connection.execute(query.order_by(results.c.median_us)))
+    return [result for result in found if result.template_hashes.keys() <= set(templates)]
 
 
 def best_ids(connection: Connection, result_ids: Collection[str]) -> dict[str, str]:
@@ -53,7 +54,11 @@ def is_stale(devices: Iterable[DeviceInfo], hashes: Collection[str]) -> ColumnEl
     """A condition on the table of results, given the devices and the templates' hashes as they are now."""
     compilers = [(device.key, device.compiler) for device in devices]
     other_compiler = tuple_(results.c.device_key, results.c.compiler).not_in(compilers)
-    return (results.c.template != SOURCE) & (results.c.template_sha256.not_in(hashes) | other_compiler)
+    written = results.c.template_sha256
+    # A range has a hash for each of its templates. It is fresh if today's hashes account for all that is written.
+    known = sum(func.length(written) - func.length(func.replace(written, it, "")) for it in set(hashes))
+    other_template = written.not_in(hashes) & (func.length(written) != known)
+    return (results.c.template != SOURCE) & (other_template | other_compiler)
 
 
 def artifact(connection: Connection, result: Result) -> Artifact:
@@ -107,12 +112,13 @@ def put_code(connection: Connection, result_id: str, source: str, binary: bytes)
 
 def columns(result: Result, problem_key: str | None = None) -> dict[str, object]:
     """`problem_key` is for a problem whose plugin may be missing."""
-    return result.model_dump(include={"id", "template", "template_sha256", "compiler"}) | {
+    return result.model_dump(include={"id", "template", "compiler"}) | {
+        "template_sha256": "".join(sorted(result.template_hashes.values())),
         "problem_key": problem_key or result.problem.key,
         "device_key": result.device.key,
         "op": result.problem.op,
         "dtype": result.problem.dtype.value,
-        "median_us": result.timing and result.timing.median_us,
+        "median_us": result.typical_us,
         "format": result_format(result),
         "searched_at": ((result.search and result.search.finished_at) or result.created_at).timestamp(),
         "document": result.model_dump_json(exclude={"best_id"}),
@@ -124,8 +130,8 @@ def promote(connection: Connection, result: Result, incumbent_id: str | None) ->
     keys = {"problem_key": result.problem.key, "device_key": result.device.key}
     current = get_best(connection, **keys)
     # If another search ended meanwhile, the two were never timed side by side: their own times decide.
-    rival = current.timing if current and current.id != incumbent_id else None
-    if rival and result.timing and rival.median_us <= result.timing.median_us:
+    rival_us = current.typical_us if current and current.id != incumbent_id else None
+    if rival_us and result.typical_us and rival_us <= result.typical_us:
         return
     if current is None or current.id != result.id:
         set_best(connection, result.id, **keys)

@@ -48,9 +48,9 @@ results = Table(
     Column("op", Text, nullable=False),
     Column("dtype", Text, nullable=False),
     Column("template", Text, nullable=False),
-    Column("template_sha256", Text, nullable=False),
+    Column("template_sha256", Text, nullable=False),  # a range's are written one after another
     Column("compiler", Text, nullable=False),
-    Column("median_us", Double),
+    Column("median_us", Double),  # `Result.typical_us`
     Column("document", Text, nullable=False),
     Column("format", Integer, nullable=False, server_default="1"),  # the least `?format=` that lists the row
     Column("is_best", Boolean, nullable=False, server_default=false()),  # repeats the table `best`, for `kind`
@@ -111,7 +111,7 @@ trials = Table(
     Column("result_id", Text, ForeignKey("results.id")),  # null until a search ends in one
     Column("job_id", Text, nullable=False),  # whose result it is to join
     Column("attempt", Text, nullable=False),  # the token of the lease under which it was made
-    Column("candidate", Text, nullable=False),  # a hash of the template's name and the config
+    Column("candidate", Text, nullable=False),  # a hash of the template's name, the config and any span
     Column("template_sha256", Text, nullable=False),
     Column("compiler", Text, nullable=False),
     Column("document", Text, nullable=False),

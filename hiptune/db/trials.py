@@ -85,7 +85,7 @@ def _current(device: DeviceInfo, hashes: Collection[str]) -> ColumnElement[bool]
 
 
 def _columns(trial: Trial) -> dict[str, str]:
-    candidate = json.dumps([trial.template, trial.config], sort_keys=True)
+    candidate = json.dumps([trial.template, trial.config, *(trial.span or ())], sort_keys=True)
     return {
         "candidate": hashlib.sha256(candidate.encode()).hexdigest()[:16],
         "template_sha256": trial.template_sha256,

@@ -12,7 +12,6 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError, from_validation
 from hiptune.model.jsontext import parse_within
-from hiptune.model.plan import Plan
 from hiptune.model.plugin_op import Op
 from hiptune.model.queries import NEWEST_FORMAT
 from hiptune.model.record import Record
@@ -82,7 +81,7 @@ class ResultLine(Record):
             return f"the {part} does not match its hash"
         if not self.readable and not isinstance(result.problem, Op | UnreadableProblem):
             return "the problem does not match its key"
-        plan = result.model_dump_json(include=set(Plan.model_fields), exclude_unset=True)
+        plan = result.plan_json(exclude_unset=True)
         if result.id != result_id(self.problem_key, result.device.key, result.compiler, result.source_sha256, plan):
             return "the id is not that of this problem, device, compiler, source and plan"
         if result.match != "exact" or result.stale:

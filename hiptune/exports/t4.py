@@ -27,8 +27,9 @@ def t4_document(result: Result, trials: Iterable[Trial]) -> dict[str, Any]:
 def _entry(trial: Trial) -> dict[str, Any]:
     invalidity, failure = _FAILURES.get(trial.outcome, ("correct", "ErrorConfig"))
     runtimes = [] if trial.time_us is None else [trial.time_us / 1000]
+    span = dict(zip(("m_min", "m"), trial.span or (), strict=False))
     return {
-        "configuration": {"template": trial.template, **trial.config},
+        "configuration": {**span, "template": trial.template, **trial.config},
         "times": {"runtimes": runtimes},
         "invalidity": invalidity,
         "correctness": int(trial.outcome == "ok"),

@@ -87,10 +87,11 @@ class Operand(Record):
     fill: Fill = later_field(Fill())
     m_axis: int | None = later_field(None)
 
-    def at(self, m: int) -> Self:
-        if self.m_axis is None:
-            return self
-        return self.model_copy(update={"shape": _replaced(self.shape, self.m_axis, m)})
+    def shape_at(self, m: int | None) -> tuple[int, ...]:
+        return self.shape if self.m_axis is None or m is None else _replaced(self.shape, self.m_axis, m)
+
+    def at(self, m: int | None) -> Self:
+        return self if self.m_axis is None else self.model_copy(update={"shape": self.shape_at(m)})
 
     @property
     def role(self) -> Role:

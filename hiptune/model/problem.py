@@ -156,6 +156,10 @@ def as_range(problem: Problem) -> Tokens | None:
     return problem if isinstance(problem, Tokens) and problem.m_min else None
 
 
+def span_of(problem: Problem) -> tuple[int, int] | None:
+    return whole.ends if (whole := as_range(problem)) else None
+
+
 class Epilogue(Problem):
     """A problem that computes `activation(alpha·product + beta·addend + bias)`."""
 

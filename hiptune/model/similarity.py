@@ -10,7 +10,7 @@ from typing import Any
 from hiptune.model.conv import Conv, Windowed
 from hiptune.model.gemm import Gemm
 from hiptune.model.moe import Moe
-from hiptune.model.problem import PACKED, Epilogue, Problem
+from hiptune.model.problem import PACKED, Epilogue, Problem, Tokens
 
 # Distances, where doubling one of a layer's own extents counts 1.
 _OTHER_KIND = 32.0
@@ -70,6 +70,8 @@ class Profile:
 def _exceptions(problem: Problem) -> tuple[set[str], set[str]]:
     """The whole numbers that are not extents but set the access pattern, and the fields that matter little."""
     patterns, minor = set(), set()
+    if isinstance(problem, Tokens):
+        minor.add("m_min")
     if isinstance(problem, Epilogue):
         minor |= {"bias", "activation", "constant_weights"}
     if isinstance(problem, Moe):

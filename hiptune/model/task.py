@@ -17,7 +17,7 @@ SamplerName = Literal["model", "tpe", "random", "exhaustive"]
 
 
 class Budget(Input):
-    """A search ends at whichever limit comes first. With neither, it has up to `DEFAULT_SECONDS`."""
+    """A search ends at whichever limit comes first. With neither, it has up to `DEFAULT_SECONDS`, or a range more."""
 
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS), Number] | None = None
     seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS), Number] | None = None

@@ -49,8 +49,9 @@ class Catalog:
 
     def marked(self, result: Result) -> Result:
         """A stored result with `stale` brought up to date. The service cannot tune a user's own source again."""
-        now = self.templates.get(result.template), self.select(result.device.key).compiler
-        stale = result.template != SOURCE and now != (result.template_sha256, result.compiler)
+        same_templates = result.template_hashes.items() <= self.templates.items()
+        same_compiler = self.select(result.device.key).compiler == result.compiler
+        stale = result.template != SOURCE and not (same_templates and same_compiler)
         return result.model_copy(update={"stale": stale})
 
     def is_due(self, result: Result) -> bool:

@@ -221,7 +221,7 @@ class Service:
             return None
         templates = request.settings.templates
         best = results.get_best(connection, request.problem.key, device_key)
-        found = [best] if best and (not templates or best.template in templates) else []
+        found = [best] if best and (not templates or best.template_hashes.keys() <= set(templates)) else []
         if templates:
             found += results.from_templates(connection, request.problem.key, device_key, templates)
         usable = (result for result in self._marked(connection, found) if result.complete and not result.stale)

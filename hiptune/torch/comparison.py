@@ -9,12 +9,13 @@ from itertools import cycle
 
 import torch
 
-from hiptune.client.kernel import Kernel
+from hiptune.client.kernel import Kernel, kernel_of
 from hiptune.devices.backends import open_device
 from hiptune.model.conv import Conv
 from hiptune.model.errors import HiptuneError
 from hiptune.model.gemm import Gemm
 from hiptune.model.grouped_gemm import GroupedGemm
+from hiptune.model.modules import binaries_in
 from hiptune.model.problem import Problem
 from hiptune.model.result import Comparison
 from hiptune.model.task import Artifact
@@ -38,8 +39,7 @@ class Comparer:
                 raise HiptuneError(f"compare: {cause}. Install a build that can.", "unavailable", "compare")
             torch.cuda.set_device(gpu)
         device = open_device(backend, self._ordinal)
-        module = device.load(answer.binary)
-        kernel = Kernel(result, [module.launcher(launch) for launch in result.launches], gpu)
+        kernel = kernel_of(result, list(map(device.load, binaries_in(result, answer.binary))), gpu)
         problem, place = result.problem, "cpu" if gpu is None else "cuda"
         vendor.configure(problem)
         with device_lock(backend, device.identifier):

@@ -9,8 +9,9 @@ from hiptune.kernels.references import reference
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import Launch
-from hiptune.model.problem import Problem
-from hiptune.model.task import DEFAULT_SECONDS, MAX_SECONDS, Budget, Options
+from hiptune.model.problem import Problem, as_range
+from hiptune.model.task import MAX_SECONDS, Budget, Options
+from hiptune.tuner.bands import bands, time_limit
 from hiptune.tuner.rig import operand_sets
 from hiptune.tuner.verifier_source import THREADS, hidden_bytes
 
@@ -35,9 +36,11 @@ def admit(problem: Problem, options: Options, device: DeviceInfo, quickly: bool 
     check_memory(memory_needed(problem, device), device, "shape")
     if device.backend != "cpu" and problem.op in _ALWAYS_SERVED and not options.templates:
         return
-    launches = () if quickly else registry.default_candidate(problem, device, options.templates).program.plan.launches
+    largest, *others = bands(whole) if (whole := as_range(problem)) else [problem]
+    launches = () if quickly else registry.default_candidate(largest, device, options.templates).program.plan.launches
     if device.backend == "cpu":
-        _check_budget(_cpu_seconds(problem, launches, device), options.budget)
+        seconds = _cpu_seconds(largest, launches, device) + sum(_cpu_seconds(band, (), device) for band in others)
+        _check_budget(seconds, options.budget, time_limit(problem, Budget()))
 
 
 def check_memory(needed: int, device: DeviceInfo, field: str) -> None:
@@ -57,8 +60,8 @@ def memory_needed(problem: Problem, device: DeviceInfo) -> int:
     return copies * operands + expected + workspace_limit(device)
 
 
-def _check_budget(seconds: float, budget: Budget) -> None:
-    allowed = max(DEFAULT_SECONDS, budget.seconds or (_CPU_SECONDS_FOR_TRIALS if budget.trials else 0))
+def _check_budget(seconds: float, budget: Budget, default_seconds: float) -> None:
+    allowed = max(default_seconds, budget.seconds or (_CPU_SECONDS_FOR_TRIALS if budget.trials else 0))
     if seconds > allowed:
         fix = "Raise it, send a smaller problem," if seconds <= MAX_SECONDS else "Send a smaller problem,"
         detail = (

@@ -16,6 +16,7 @@ class Entry:
     binaries: Sequence[bytes] = ()  # the one that holds each launch's kernel
     time_us: float = float("inf")
     failure: Failure | None = None
+    span: tuple[int, int] | None = None  # of a range, for which it was built
 
     @property
     def runnable(self) -> Runnable:
@@ -31,4 +32,5 @@ class Entry:
             detail=self.failure.detail if self.failure else None,
             template_sha256=self.candidate.template.sha256,
             compiler=device.compiler,
+            span=self.span,
         )

@@ -235,7 +235,7 @@ class Rig:
         workspace = {WORKSPACE: self._judge.scratch.address(workspace_bytes)}
         turn = [buffers.addresses | workspace for buffers in self._sets[:sets]]
         if not counts:
-            return [(buffers, None) for buffers in turn] * turns
+            return [(buffers, None) for buffers in turn * turns]
         return [(buffers | self._offsets_at(m), m) for m in counts for buffers in turn * turns]
 
     def _offsets_at(self, m: int) -> dict[str, int]:

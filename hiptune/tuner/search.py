@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import takewhile
 from math import inf
@@ -14,6 +14,8 @@ import optuna
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels.registry import Candidate, Spaces
 from hiptune.model.device import DeviceInfo
+from hiptune.model.plan import Config
+from hiptune.model.problem import span_of
 from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
 from hiptune.tuner.compiles import Compiles, binaries_of
@@ -36,6 +38,15 @@ class _Asked(NamedTuple):
     at: float
 
 
+class Share(NamedTuple):
+    """What the search of a range hands to that of one band."""
+
+    compiles: Compiles
+    budget: Budget
+    openings: Sequence[tuple[str, Config]] = ()
+    packed_form: object = None  # that every candidate must have
+
+
 class Search:
     def __init__(
         self,
@@ -46,14 +57,15 @@ class Search:
         sandbox: Sandbox,
         started: float,
         on_trial: Callable[[Trial], None],
+        share: Share | None = None,
     ) -> None:
+        self.compiles, self._budget, openings, self._form = share or Share(Compiles(pool), task.options.budget)
         self._task, self._device, self._pool, self._sandbox = task, device, pool, sandbox
         self._started, self._on_trial = started, on_trial
         self._templates = {template.name: template for template in spaces}
         self.earlier = reusable_trials(task, device, spaces)
-        self._sampler = opened_sampler(task, device, spaces, self.earlier)
+        self._sampler = opened_sampler(task, device, spaces, self.earlier, openings)
         self._study = optuna.create_study(sampler=self._sampler)
-        self.compiles = Compiles(pool)
         self._compiling: list[_Asked] = []
         self._waits: deque[float] = deque(maxlen=pool.workers)  # from asking to measuring, of the latest
         self._reference_seconds = 0.0
@@ -71,7 +83,7 @@ class Search:
 
     @property
     def progress(self) -> Progress:
-        budget = self._task.options.budget
+        budget = self._budget
         spent = max(self.seconds / budget.time_limit, len(self.entries) / budget.trials if budget.trials else 0)
         return Progress(
             fraction=min(spent, 1.0),
@@ -88,8 +100,8 @@ class Search:
             name, config = self._sampler.suggest(trial)
             template = self._templates[name]
             program = template.program(self._task.problem, self._device, config)
-            entry = Entry(Candidate(template, config, program))
-            if reason := violation(program.plan, self._device):
+            entry = Entry(Candidate(template, config, program), span=span_of(self._task.problem))
+            if reason := violation(program.plan, self._device, self._form):
                 entry.failure = Failure("rejected", reason)
                 self._record(trial, entry)
             else:
@@ -138,7 +150,7 @@ class Search:
 
     def _out_of_time(self, after: float = 0.0) -> bool:
         """With enough left for the final race and the winner's second reference."""
-        limit = self._task.options.budget.time_limit
+        limit = self._budget.time_limit
         return self.seconds + after > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
 
     def _out_of_patience(self) -> bool:
@@ -150,7 +162,7 @@ class Search:
     def can_go_on(self) -> bool:
         if self._sampler.exhausted:
             return False
-        asked, trials = len(self.entries) + len(self._compiling), self._task.options.budget.trials
+        asked, trials = len(self.entries) + len(self._compiling), self._budget.trials
         # A compile that cannot end in time would only slow the others.
         soonest = min(self._waits, default=0.0) if self.leaders else 0.0
         if (trials is None or asked < trials) and not self._out_of_time(soonest) and not self._out_of_patience():

@@ -14,8 +14,10 @@ from hiptune.kernels.space import Column, Space
 from hiptune.model.device import DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import Config
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, Tokens, span_of
+from hiptune.model.result import Result, Span
 from hiptune.model.task import Neighbour
+from hiptune.tuner.bands import bands
 from hiptune.tuner.surrogate import Surrogate
 
 _CONTENDER = 1.5  # times the neighbour's best, within which a template is worth a look
@@ -25,20 +27,40 @@ _CAUTION = 1.0  # standard deviations, which favour configs like those that were
 
 def guesses(problem: Problem, device: DeviceInfo, neighbour: Neighbour, count: int) -> list[tuple[str, Config]]:
     """The templates and configs that should be fastest, the best first."""
+    tuned, best = neighbour.result.problem, winner(problem, neighbour)
+    if isinstance(best, Span) and isinstance(tuned, Tokens):  # only the band of the nearest count has a bearing
+        upwards = bands(tuned)[::-1]
+        tuned = next((band for band in upwards if _tokens(problem) <= band.m), upwards[-1])
+    span = span_of(tuned)
+    times = [(it.time_us, it.template, it.config) for it in neighbour.trials if it.time_us and it.span == span]
+    if not times:  # of a lone config, the time hardly matters
+        times = [(best.timing.median_us if best.timing else 1.0, best.template, best.config)]
+    return guesses_from(problem, device, tuned, times, count)
+
+
+def winner(problem: Problem, neighbour: Neighbour) -> Result | Span:
+    """Of a range, the span that is nearest to the problem's count of tokens."""
+    return neighbour.result.nearest_span(_tokens(problem)) if neighbour.result.spans else neighbour.result
+
+
+def _tokens(problem: Problem) -> int:
+    return problem.m if isinstance(problem, Tokens) else 0
+
+
+def guesses_from(
+    problem: Problem, device: DeviceInfo, tuned: Problem, times: list[tuple[float, str, Config]], count: int
+) -> list[tuple[str, Config]]:
+    """`times` are those of templates and configs on the `tuned` problem."""
     ranked: list[tuple[float, str, Config]] = []
-    for name, times in _contenders(neighbour).items():
-        old, new = (_space(it, device, name) for it in (neighbour.result.problem, problem))
+    for name, own in _contenders(times).items():
+        old, new = (_space(it, device, name) for it in (tuned, problem))
         if old and new:
-            expected = _expected_log_us(old, new, times)
+            expected = _expected_log_us(old, new, own)
             ranked += [(expected[index], name, new.config(index)) for index in np.argsort(expected)[:count].tolist()]
     return [(name, config) for _, name, config in sorted(ranked, key=lambda guess: guess[0])[:count]]
 
 
-def _contenders(neighbour: Neighbour) -> dict[str, list[tuple[float, Config]]]:
-    result = neighbour.result
-    times = [(trial.time_us, trial.template, trial.config) for trial in neighbour.trials if trial.time_us]
-    if not times:  # of a lone config, the time hardly matters
-        times = [(result.timing.median_us if result.timing else 1.0, result.template, result.config)]
+def _contenders(times: list[tuple[float, str, Config]]) -> dict[str, list[tuple[float, Config]]]:
     by_template = defaultdict(list)
     for time_us, name, config in sorted(times, key=lambda trial: trial[0]):
         by_template[name].append((time_us, config))

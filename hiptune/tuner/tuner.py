@@ -1,31 +1,30 @@
 """Tunes one problem after another on one device."""
 
-import hashlib
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from math import inf
 from statistics import median
 
 from threadpoolctl import threadpool_limits
 
-from hiptune.devices.backends import compiler
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels import registry
 from hiptune.kernels.registry import Spaces
 from hiptune.model import result
 from hiptune.model.device import DeviceInfo
-from hiptune.model.problem import Problem
-from hiptune.model.result import Result, Timing, Trial
-from hiptune.model.result_id import result_id
+from hiptune.model.problem import Tokens, as_range
+from hiptune.model.result import Trial
 from hiptune.model.source import SOURCE
 from hiptune.model.task import Artifact, Progress, Report, Task
+from hiptune.tuner import answers
 from hiptune.tuner.check import stored_candidate
 from hiptune.tuner.compiles import binaries_of
 from hiptune.tuner.entry import Entry
-from hiptune.tuner.final import Verdict, run_final
+from hiptune.tuner.final import REQUIRED_GAIN, Verdict, run_final
 from hiptune.tuner.given import Given
+from hiptune.tuner.range_search import RangeSearch
 from hiptune.tuner.sandbox import PATIENCE_SECONDS, Failure, Sandbox
 from hiptune.tuner.search import Search
 from hiptune.tuner.verifier_source import verifier_source
@@ -60,6 +59,9 @@ class Tuner:
         try:
             # The sampler's matrices are small, and threads for them would fight the compilers for the cores.
             with threadpool_limits(1):
+                if whole := as_range(task.problem):
+                    ranged = RangeSearch(task, whole, self._device, spaces, self._pool, self._sandbox, on_trial)
+                    return self._run_range(task, whole, ranged, on_progress, cancelled)
                 verifier = self._pool.submit(given.source if given else verifier_source(task.problem))
                 spaces = spaces or registry.spaces(task.problem, self._device, task.options.templates)
                 search = Search(task, self._device, spaces, self._pool, self._sandbox, started, on_trial)
@@ -92,10 +94,8 @@ class Tuner:
                 answer=None, trials=trials, error=None if cancelled.is_set() else explain([*trials, *search.earlier])
             )
 
-        timing = _timing(task.problem, verdict, _default_us(search, spaces, verdict, trials))
-        summary = result.Search(
-            **search.progress.model_dump(), complete=not cancelled.is_set(), known_templates=_known_templates(task)
-        )
+        timing = answers.timing_of(task.problem, verdict.samples, _default_us(search, spaces, verdict, trials))
+        summary = _summary(task, search.progress, cancelled)
         if task.incumbent and verdict.winner is incumbent:
             kept = task.incumbent.result
             # An unfinished search says nothing against an earlier, complete one.
@@ -104,8 +104,35 @@ class Tuner:
                 result=kept.model_copy(update=update), source=task.incumbent.source, binary=verdict.winner.binaries[0]
             )
         else:
-            answer = self._artifact(task.problem, verdict.winner, timing, summary)
+            winner = verdict.winner
+            answer = answers.answer(task.problem, self._device, winner.candidate, winner.binaries[0], timing, summary)
         return Report(answer=answer, promote=verdict.is_best, trials=trials)
+
+    def _run_range(
+        self,
+        task: Task,
+        whole: Tokens,
+        search: RangeSearch,
+        on_progress: Callable[[Progress], None],
+        cancelled: threading.Event,
+    ) -> Report:
+        wins = search.run(on_progress, cancelled)
+        trials = tuple(entry.trial(self._device) for entry in search.entries)
+        if not wins and cancelled.is_set():
+            return Report(answer=None, trials=trials)
+        if not wins:
+            last = search.searches[-1]
+            tried = [*(entry.trial(self._device) for entry in last.entries), *last.earlier]
+            m_min, m = tried[0].span or whole.ends
+            return Report(answer=None, trials=trials, error=f"For {m_min} to {m} tokens: {explain(tried)}")
+        summary = _summary(task, search.progress, cancelled)
+        answer = answers.range_answer(whole, self._device, wins, summary)
+        if not (stored := task.incumbent) or _gives_way(stored, answer, trials):
+            return Report(answer=answer, promote=True, trials=trials)
+        if task.options.templates and not stored.result.template_hashes.keys() <= set(task.options.templates):
+            return Report(answer=answer, trials=trials)
+        kept = stored.result.model_copy(update={"search": summary} if summary.complete else {})
+        return Report(answer=stored.model_copy(update={"result": kept}), promote=True, trials=trials)
 
     def _incumbent_entry(self, task: Task) -> Entry | None:
         """The stored best, verified again. A stale one has no claim to its place."""
@@ -122,26 +149,19 @@ class Tuner:
             return None
         return entry
 
-    def _artifact(self, problem: Problem, winner: Entry, timing: Timing, summary: result.Search) -> Artifact:
-        device, candidate = self._device, winner.candidate
-        source, plan = candidate.program.source, candidate.program.plan
-        source_sha256 = hashlib.sha256(source.encode()).hexdigest()
-        found = Result(
-            **dict(plan),
-            timing=timing,
-            search=summary,
-            id=result_id(problem.key, device.key, device.compiler, source_sha256, plan.model_dump_json()),
-            problem=problem,
-            device=device.identity,
-            created_at=datetime.now(UTC),
-            compiler=device.compiler,
-            compile_options=compiler(device.backend).options(device.target),
-            source_sha256=source_sha256,
-            template=candidate.template.name,
-            template_sha256=candidate.template.sha256,
-            config=candidate.config,
-        )
-        return Artifact(result=found, source=source, binary=winner.binaries[0])
+
+def _gives_way(stored: Artifact, answer: Artifact, trials: Sequence[Trial]) -> bool:
+    """Whether a range's stored best loses its place. Its configs opened the bands, and so were verified again."""
+    old, new = stored.result, answer.result
+    wrong = [(trial.template, trial.config) for trial in trials if trial.outcome not in ("ok", "rejected")]
+    if old.stale or not stored.binary or old.id == new.id or any((it.template, it.config) in wrong for it in old.spans):
+        return True
+    return REQUIRED_GAIN * (new.typical_us or inf) <= (old.typical_us or inf)
+
+
+def _summary(task: Task, progress: Progress, cancelled: threading.Event) -> result.Search:
+    known = _known_templates(task)
+    return result.Search(**progress.model_dump(), complete=not cancelled.is_set(), known_templates=known)
 
 
 def _known_templates(task: Task) -> tuple[str, ...]:
@@ -162,19 +182,6 @@ def _default_us(search: Search, spaces: Spaces, verdict: Verdict, trials: Sequen
             return median(verdict.raced[entry])
     tried = (trial for trial in (*trials, *search.earlier) if trial.template == template.name)
     return next((trial.time_us for trial in tried if trial.config == default), None)
-
-
-def _timing(problem: Problem, verdict: Verdict, default_us: float | None) -> Timing:
-    median_us = median(verdict.samples)
-    return Timing(
-        median_us=median_us,
-        min_us=min(verdict.samples),
-        max_us=max(verdict.samples),
-        samples=len(verdict.samples),
-        default_us=default_us,
-        tflops=problem.flops / median_us / 1e6,
-        gbytes_per_s=problem.traffic_bytes / median_us / 1e3,
-    )
 
 
 def most_telling(trials: Sequence[Trial]) -> Trial:

@@ -74,7 +74,7 @@ def test_a_client_loads_no_binary_that_differs_from_its_hash(bare, monkeypatch):
     stored = bare.service.result(keep(bare.database, genuine(TRANSFORM)).id)
     result, loaded = stored.model_copy(update={"binary_sha256": "0" * 64}), []
     gpu = SimpleNamespace(info=AMD.device, load=lambda it: loaded.append(it) or SimpleNamespace(launcher=id))
-    monkeypatch.setattr(check, "verified_binary", lambda *_: b"compiled here")
+    monkeypatch.setattr(check, "verified_binaries", lambda *_: [b"compiled here"])
     monkeypatch.setattr(loading, "_modules", {})
     with closing(Connection(str(bare.http.base_url), None)) as link:
         assert link.binary(stored) == link.binary(stored.model_copy(update={"binary_sha256": None}))

@@ -19,10 +19,10 @@ def neighbour(problem, name, slowdown):
     """Its times are the estimates, times `slowdown(config)`."""
     (space,) = registry.spaces(problem, H100, [name]).values()
     trials = [
-        SimpleNamespace(template=name, config=config, time_us=space.estimate_us[index] * slowdown(config))
+        SimpleNamespace(template=name, config=config, span=None, time_us=space.estimate_us[index] * slowdown(config))
         for index, config in enumerate(map(space.config, range(80)))
     ]
-    return SimpleNamespace(result=SimpleNamespace(problem=problem, timing=None), trials=trials)
+    return SimpleNamespace(result=SimpleNamespace(problem=problem, spans=(), timing=None), trials=trials)
 
 
 def test_what_was_slow_for_the_neighbour_is_avoided():

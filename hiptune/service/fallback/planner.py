@@ -14,7 +14,7 @@ from hiptune.kernels.registry import Candidate
 from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.errors import HiptuneError
 from hiptune.model.plan import Config
-from hiptune.model.problem import Problem
+from hiptune.model.problem import Problem, as_range
 from hiptune.model.result import Result
 from hiptune.model.task import Neighbour
 from hiptune.service.fallback.plan_id import PlanId, digest_of
@@ -33,7 +33,7 @@ class Planner:
 
 def nearest(problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Result | None:
     """None if the neighbour has nothing to offer."""
-    _check_fits(problem, device)
+    _check_problem(problem, device)
     for name, config in guesses(problem, device, neighbour, 1):
         if candidate := _checked(problem, device, name, config):  # as its id will be, when it is fetched
             return _named("nearest", problem, device, candidate)
@@ -41,7 +41,7 @@ def nearest(problem: Problem, device: DeviceInfo, neighbour: Neighbour) -> Resul
 
 
 def default(problem: Problem, device: DeviceInfo) -> Result:
-    _check_fits(problem, device)
+    _check_problem(problem, device)
     candidate = registry.default_candidate(problem, device)
     if reason := violation(candidate.program.plan, device):
         detail = f"shape: the default plan cannot run on {device.name}: {reason}."
@@ -56,7 +56,10 @@ def remade(plan_id: PlanId, device: DeviceInfo) -> Result:
     return _named(plan_id.match, plan_id.problem, device, candidate)
 
 
-def _check_fits(problem: Problem, device: DeviceInfo) -> None:
+def _check_problem(problem: Problem, device: DeviceInfo) -> None:
+    if as_range(problem):  # no one config suits both one token and thousands
+        detail = "fallback: a range has no fallback plan. Tune it, or ask for one count of tokens."
+        raise HiptuneError(detail, "unsupported", "fallback")
     needed = sum(operand.span_bytes for operand in problem.operands if operand.name != "addend")
     if needed > device.memory_bytes:
         sizes = f"{needed / 2**30:.1f} GiB of memory, but {device.name} has {device.memory_bytes / 2**30:.1f} GiB"
@@ -66,7 +69,7 @@ def _check_fits(problem: Problem, device: DeviceInfo) -> None:
 def _checked(problem: Problem, device: DeviceInfo, name: str, config: Config) -> Candidate | None:
     """The template's own copy of `config`, if its space for this problem has one."""
     try:
-        _check_fits(problem, device)
+        _check_problem(problem, device)
         [(template, space)] = registry.spaces(problem, device, [name]).items()
     except HiptuneError:
         return None
