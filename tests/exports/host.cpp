@@ -63,6 +63,8 @@ static void run(Launch launch, std::index_sequence<index...>, const std::string&
         for (void* wrong : {static_cast<void*>(static_cast<char*>(pointers[bad]) + 8), static_cast<void*>(nullptr)})
           CHECK(launch(stream, (index == bad ? wrong : pointers[index])...) != API(ErrorInvalidValue));
       }
+    } else if (way == "refused") {
+      CHECK(launch(stream, pointers[index]...) != API(ErrorInvalidValue));
     } else {  // "idle_device": the HIP double's first device refuses to load anything
       CHECK(API(SetDevice)(0));
       CHECK(load_in_another_unit(name) == API(Success));
@@ -80,19 +82,32 @@ static std::index_sequence_for<Pointers...> indices(API(Error_t) (*)(API(Stream_
   return {};
 }
 
+template <class... Pointers>
+static std::index_sequence_for<Pointers...> indices(API(Error_t) (*)(API(Stream_t), std::int64_t, Pointers...)) {
+  return {};
+}
+
+// A range gets its count of tokens from the variable M.
+template <class Launch>
+static Launch counted(Launch launch) { return launch; }
+template <class... Pointers>
+static auto counted(API(Error_t) (*launch)(API(Stream_t), std::int64_t, Pointers...)) {
+  return [=](API(Stream_t) stream, Pointers... pointers) { return launch(stream, atoll(getenv("M")), pointers...); };
+}
+
 // Stands in for launch(): binds weights in the end of the workspace, and then launches without them.
 #define BOUND(space) \
   +[](API(Stream_t) stream, const void* x, const void* w, void* out, void* workspace) { \
     void* packed = space::d_packed_bytes ? static_cast<char*>(workspace) + space::d_bound_workspace_bytes : nullptr; \
     if (auto error = space::bind(stream, w, packed)) return error; \
-    return space::launch_bound(stream, packed, x, packed ? nullptr : w, out, workspace); \
+    return counted(space::launch_bound)(stream, packed, x, packed ? nullptr : w, out, workspace); \
   }
 
 int main(int, char** argv) {
   const std::string name = argv[1];
   CHECK(API(SetDevice)(DEVICE));
 #define CASE(space) \
-  if (name == #space) return run(space::launch, indices(space::launch), name, argv + 2), 0;
+  if (name == #space) return run(counted(space::launch), indices(space::launch), name, argv + 2), 0;
 #define BOUND_CASE(space) \
   if (name == #space && getenv("BOUND")) return run(BOUND(space), indices(space::launch), name, argv + 2), 0;
   BOUND_CASES

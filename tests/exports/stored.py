@@ -2,15 +2,21 @@
 
 import hashlib
 import shlex
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from typer.testing import CliRunner
 
 from hiptune.cli import program
 from hiptune.db import fleet, results, trials
+from hiptune.kernels import registry
 from hiptune.model.job import Lease, WorkerInfo
 from hiptune.model.plan import Plan
-from hiptune.model.result import Timing, Trial
+from hiptune.model.result import Search, Timing, Trial
 from hiptune.model.result_id import result_id
+from hiptune.tuner import answers
+from hiptune.tuner.entry import Entry
+from hiptune.tuner.range_final import Win
 from tests.service.bare import AMD, answer
 
 
@@ -29,6 +35,16 @@ def genuine(fields, index=1, device=AMD.device, time_us=10.0, **changes):
     plan = Plan(**dict(result)).model_dump_json()
     hashes = {"source_sha256": sha256, "id": result_id(result.problem.key, device.key, result.compiler, sha256, plan)}
     return artifact.model_copy(update={"result": result.model_copy(update=hashes), "binary": bytes(range(256))})
+
+
+def ranged(whole, device, template, times, build=lambda program: b"\x7fELF!"):
+    """`times` has each span's ends, and its time with each of some counts. A span has the template's default config."""
+    wins = []
+    for (m_min, m), points in times.items():
+        candidate = registry.default_candidate(whole.between(m_min, m), device, [template])
+        wins.append(Win(Entry(candidate, [build(candidate.program)]), m_min, {at: [it] for at, it in points.items()}))
+    with patch.object(answers, "compiler", lambda _: SimpleNamespace(options=lambda target: ())):  # it may be absent
+        return answers.range_answer(whole, device, wins, Search(trials=2, failed=0, seconds=1, complete=True))
 
 
 def trial(number, outcome="ok"):

@@ -19,7 +19,7 @@ from hiptune.model.plan import BufferArg, Launch, ScalarArg
 from tests import oracle
 from tests.conftest import REQUIRE_COMPILERS
 from tests.devices import doubles
-from tests.exports.stored import genuine
+from tests.exports.stored import genuine, ranged
 from tests.running import FORWARD, compiled, device_for, poisoned, strided
 from tests.service.bare import AMD, NVIDIA
 
@@ -49,6 +49,9 @@ HOPPER = {
     ),
     "integers": (BYTES | {"dtype": "int8"}, "hopper_wgmma", None),
 }
+# Each is a range, a template, and the ends of its spans.
+FMA_RANGE = ({"op": "gemm", "shape": "40x10x20", "m_min": 2, "constant_weights": True}, "tiled_gemm", [(2, 8), (9, 40)])
+HOPPER_RANGE = (BYTES | {"dtype": "fp16", "m_min": 2}, "hopper_wgmma", [(2, 64), (65, 256)])
 
 
 def planned(case, device, build):
@@ -61,6 +64,11 @@ def planned(case, device, build):
     program = template.program(problem, device, config)
     artifact = genuine(fields, 0, device, template=name, config=config, **dict(program.plan))
     return artifact.model_copy(update={"binary": build(program)})
+
+
+def planned_range(case, device, build):
+    fields, name, ends = case
+    return ranged(parse_problem(fields), device, name, {(m_min, m): {m: 1.0} for m_min, m in ends}, build)
 
 
 def changed(artifact, **fields):
@@ -103,6 +111,15 @@ def assert_right(folder, result, inputs, ways):
         np.testing.assert_array_equal(
             np.fromfile(folder / way, expected.dtype).astype(float), expected.astype(float), way
         )
+
+
+def assert_range_is_right(folder, name, result, m, **environment):
+    inputs, _ = run_host(folder, name, result, WAYS, M=str(m), **environment)
+    out = result.operands[-1]
+    expected = poisoned(out)
+    strided(expected, out)[:, :m] = oracle.compute(result.problem, inputs)[:, :m]
+    for way in WAYS:
+        np.testing.assert_array_equal(np.fromfile(folder / way, expected.dtype), expected, way)
 
 
 @pytest.fixture
@@ -153,9 +170,16 @@ def test_hip_headers_give_the_right_answers_on_the_double(tmp_path, hip_compiler
         name: changed(planned(case, cpu, for_the_double), device=AMD.device.identity) for name, case in FMA.items()
     }
     assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1, 2]
+    spans = changed(planned_range(FMA_RANGE, cpu, for_the_double), device=AMD.device.identity)
     fibers = tmp_path / "fibers.so"
     fibers.write_bytes(HostCompiler().runtime())
-    build_host(tmp_path, artifacts, "hip", hip_compiler, ["-Wl,--no-as-needed", fibers, doubles.built("hip")], device=1)
+    libraries = ["-Wl,--no-as-needed", fibers, doubles.built("hip")]
+    build_host(tmp_path, artifacts | {"spans": spans}, "hip", hip_compiler, libraries, device=1)
+    assert spans.result.packed_bytes
+    for m, binding in ((2, {}), (8, {"BOUND": "1"}), (9, {}), (27, {"BOUND": "1"}), (0, {})):
+        assert_range_is_right(tmp_path, "spans", spans.result, m, **binding)
+    for m in (-1, 1, 41):
+        run_host(tmp_path, "spans", spans.result, ["refused"], M=str(m))
     for name, artifact in artifacts.items():
         ways = ["idle_device", *WAYS, "idle_device", "bad_pointers"]
         inputs, _ = run_host(tmp_path, name, artifact.result, ways)
@@ -182,7 +206,7 @@ def as_the_double_prints(launch, result):
         steps = [[1, *walk.stride, 1], walk.lower, walk.upper] if walk else [[1] * len(arg.extents)]
         return [address, *map(list, [[kind, 0, swizzle, promotion, 0], arg.extents, arg.strides, arg.box, *steps])]
 
-    return launch.model_dump(mode="json", exclude={"binds"}) | {"args": [value(arg) for arg in launch.args]}
+    return launch.model_dump(mode="json", exclude={"binds", "by_m"}) | {"args": [value(arg) for arg in launch.args]}
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +239,17 @@ def cuda_artifacts():
 
 def test_cuda_headers_make_the_calls_that_their_plans_describe(tmp_path, cuda_includes, cuda_artifacts):
     double = Path(doubles.__file__).with_name("cudart.cpp")
-    build_host(tmp_path, cuda_artifacts, "cuda", ["c++", *STRICT, "-isystem", cuda_includes], [double])
+    spans = planned_range(HOPPER_RANGE, NVIDIA.device, lambda _: b"\x7fELF!")
+    command = ["c++", *STRICT, "-isystem", cuda_includes]
+    build_host(tmp_path, cuda_artifacts | {"spans": spans}, "cuda", command, [double])
+    for m in (64, 133):
+        result, span = spans.result, spans.result.nearest_span(m)
+        assert any(arg.kind == "tensor_map" and arg.by_m for launch in span.launches for arg in launch.args)
+        launches = [launch for it in (*result.spans, span) for launch in it.launches]
+        kinds = {launch.kernel: "".join(arg.kind[0] for arg in launch.args) for launch in launches}
+        _, printed = run_host(tmp_path, "spans", result, ["direct"], M=str(m), **kinds)
+        launches = [as_the_double_prints(launch.at(m), result) for launch in span.launches]
+        assert [json.loads(line) for line in printed.splitlines()] == ["load", "load", *launches]
     for name, artifact in cuda_artifacts.items():
         result = artifact.result
         kinds = {launch.kernel: "".join(arg.kind[0] for arg in launch.args) for launch in result.launches}
@@ -243,6 +277,8 @@ def on_the_gpu(tmp_path_factory, cuda_includes):
     device, folder = discover("cuda")[0], tmp_path_factory.mktemp("host")
     cases = FMA | (HOPPER if device.arch == "sm_90" else {})
     artifacts = {name: planned(case, device, lambda it: compiled(device, it.source)) for name, case in cases.items()}
+    case = HOPPER_RANGE if device.arch == "sm_90" else FMA_RANGE
+    artifacts["spans"] = planned_range(case, device, lambda it: compiled(device, it.source))
     build_host(folder, artifacts, "cuda", ["nvcc", "-std=c++17"])
     return folder, artifacts
 
@@ -259,3 +295,11 @@ def test_cuda_headers_give_the_right_answers(on_the_gpu, name, ways):
     result = artifacts[name].result
     inputs, _ = run_host(folder, name, result, ways)
     assert_right(folder, result, inputs, ways)
+
+
+@pytest.mark.gpu("cuda")
+def test_a_cuda_header_of_a_range_gives_the_right_answers(on_the_gpu):
+    folder, artifacts = on_the_gpu
+    result = artifacts["spans"].result
+    for m in (2, 37, result.problem.m - 1):
+        assert_range_is_right(folder, "spans", result, m)
