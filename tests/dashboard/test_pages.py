@@ -16,6 +16,7 @@ from hiptune.model.ops import parse_problem
 from hiptune.model.result import Search, Timing
 from hiptune.model.task import Report
 from tests.dashboard.steps import TIMING, finish, go, problem_form, queue, tile, trial, without_charts
+from tests.exports.stored import ranged
 from tests.service.bare import AMD, NVIDIA, TOKENS, answer, sample, store
 from tests.service.running import GEMM, eventually
 
@@ -109,6 +110,31 @@ def test_a_miss_is_tuned_with_a_click_and_its_result_is_charted(bare, visit):
     assert downloaded(page, "C++ header") == bare.http.get(f"/results/{won.result.id}/header").content
     go(page, "Misses")
     expect(page.get_by_text("There are no misses.")).to_be_visible()
+
+
+def test_a_range_is_charted_against_m_and_its_trials_band_by_band(bare, visit):
+    bare.join(NVIDIA)
+    page = visit(bare.http, "/#/?op=gemm&dtype=fp16&m=4096&n=4096&k=4096")
+    problem_form(page).get_by_label("Fewest rows").fill("1")
+    problem_form(page).get_by_role("button", name="Tune").click()
+    claim = eventually(lambda: bare.dispatcher.claim(NVIDIA))
+    times = {(1, 8): {1: 20, 8: 21}, (9, 4096): {4096: 200}}
+    won = ranged(claim.task.problem, NVIDIA.device, "warp_mma", times)
+    tried = [trial(won.result, 2, time_us=us, span=span) for span, us in (((9, 4096), 90), ((1, 8), 22))]
+    bare.dispatcher.report(claim.lease, Report(answer=won, promote=True, trials=tried))
+
+    *spans, (counts, floor) = plotted(page, "Time against m")
+    assert spans == [[[1, 8], [20, 21]], [[4096], [200]]]
+    reading_us = 2 * 4096 * (4096 + 2) / NVIDIA.device.memory_gbytes_per_s / 1e3
+    assert counts == [1, 8, 4096]
+    np.testing.assert_allclose(floor[::2], [reading_us, 2 * 4096**3 / 1071e6], rtol=1e-3)
+    expect(page.get_by_role("heading", level=1)).to_have_text("gemm (1–4096)×4096×4096")
+    assert plotted(page, "Each trial's time")[0][1] == [90]
+    page.get_by_label("Tokens", exact=True).select_option("1–8")
+    assert plotted(page, "Each trial's time")[0][1] == [22]
+    page.get_by_text("2 spans").click()
+    expect(page.locator("[data-title=Tokens]")).to_have_text(["1–8", "9–4,096"])
+    fits_a_phone(page)
 
 
 def test_each_op_has_a_form_whose_example_is_a_problem_and_a_log_queues_its_problems(bare, visit):

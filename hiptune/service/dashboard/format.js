@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 export const count = new Intl.NumberFormat("en").format;
 export const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const between = (first, last) => (first === last ? count(last) : `${count(first)}–${count(last)}`);
 
 /** Models may share a name and differ in their compute units. */
 export const deviceName = (device) => `${device.name} (${device.compute_units}\u00a0units)`;

@@ -13,14 +13,15 @@ export const settings = {};
 export const SOURCE = "source";
 
 const x = (...extents) => extents.flat().join("×");
+const tokens = (p) => (p.m_min ? `(${p.m_min}–${p.m})` : p.m);
 const product = (...extents) => extents.flat().reduce((all, each) => all * each);
 const SELF_EXPLAINING = ["activation", "layout", "direction", "mode"];
 
 // For each built-in op: its shape, the fields which that spells out, and the strides of packed operands.
 const NOTATIONS = {
   gemm: {
-    shape: (p) => x(p.batch > 1 ? p.batch : [], p.m, p.n, p.k),
-    spelt: ["batch", "m", "n", "k"],
+    shape: (p) => x(p.batch > 1 ? p.batch : [], tokens(p), p.n, p.k),
+    spelt: ["batch", "m_min", "m", "n", "k"],
     packed: packedMatrices,
   },
   conv: {
@@ -34,10 +35,14 @@ const NOTATIONS = {
     packed: (p) => packedImages(p, product(p.c, p.filter)),
   },
   transform: { shape: (p) => x(p.batch, p.k), spelt: ["batch", "k"] },
-  grouped_gemm: { shape: (p) => x(p.groups, p.m, p.n, p.k), spelt: ["groups", "m", "n", "k"], packed: packedMatrices },
+  grouped_gemm: {
+    shape: (p) => x(p.groups, tokens(p), p.n, p.k),
+    spelt: ["groups", "m_min", "m", "n", "k"],
+    packed: packedMatrices,
+  },
   moe: {
-    shape: (p) => x(p.m, p.hidden, p.width, p.experts, p.top_k),
-    spelt: ["m", "hidden", "width", "experts", "top_k"],
+    shape: (p) => x(tokens(p), p.hidden, p.width, p.experts, p.top_k),
+    spelt: ["m_min", "m", "hidden", "width", "experts", "top_k"],
   },
 };
 

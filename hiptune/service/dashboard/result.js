@@ -2,10 +2,11 @@
 
 import { call, download, send, text } from "./api.js";
 import { action, card, facts, failure, h, heading, note, notice, table } from "./dom.js";
-import { bandwidth, bytes, count, deviceName, duration, figure, flops, moment } from "./format.js";
+import { bandwidth, bytes, count, counted, deviceName, duration, figure, flops, moment } from "./format.js";
 import { formAddress, SOURCE, title, traits, written } from "./problems.js";
-import { bestLink, isFormer, speedup, tunedAt, warnings } from "./results.js";
+import { bestLink, isFormer, speedup, templatesOf, tunedAt, warnings } from "./results.js";
 import { rooflineCard } from "./roofline.js";
+import { bandsCards, curveCard, spansCard } from "./spans.js";
 import { failuresCard, parametersCard, progressCard } from "./trials.js";
 
 const BINARIES = { hip: "hsaco", cuda: "cubin", cpu: "so" };
@@ -21,8 +22,12 @@ export async function resultPage({ id, query, signal }) {
   const device = devices.find(({ key }) => key === result.device.key);
   const charts = result.timing && [
     figures(result, trials),
-    h("div", { class: "columns" }, progressCard(trials, signal), rooflineCard(result, device, signal)),
-    parametersCard(result, trials, signal),
+    result.spans
+      ? [curveCard(result, device, signal), spansCard(result), bandsCards(result, trials, signal)]
+      : [
+          h("div", { class: "columns" }, progressCard(trials, signal), rooflineCard(result, device, signal)),
+          parametersCard(result, trials, signal),
+        ],
   ];
   return [
     h(
@@ -40,7 +45,7 @@ export async function resultPage({ id, query, signal }) {
     h(
       "div",
       { class: "row apart" },
-      note(`${result.template} on ${deviceName(result.device)} · `, moment(tunedAt(result))),
+      note(`${templatesOf(result)} on ${deviceName(result.device)} · `, moment(tunedAt(result))),
       downloads(result, path),
     ),
     notices(result, device, query.stored),
@@ -81,7 +86,7 @@ function deleteButton(result, signal) {
 function notices(result, device, answered) {
   const change =
     result.compiler === device.compiler
-      ? `its template, ${result.template}, has changed or been removed since its search`
+      ? `${result.spans ? "one of its templates" : "its template"}, ${templatesOf(result)}, has changed or been removed since its search`
       : `it was compiled by ${result.compiler}, and the device now has ${device.compiler}`;
   return [
     answered && notice("No search ran, because this stored result answers the request. ", searchLink(result)),
@@ -94,18 +99,16 @@ function notices(result, device, answered) {
   ];
 }
 
-function figures({ timing, search, template }, trials) {
+function figures({ timing, search, template, spans }, trials) {
   // The charts show the trials of every search that ended in this result. Once those are pruned, a summary is left.
   const failures = trials.filter((trial) => trial.outcome !== "ok");
   const tally = trials.length ? { trials: trials.length, failed: failures.length } : search;
+  const mayHaveFailed = failures.some((trial) => trial.template === template);
   const all = {
-    "Median time": duration(timing.median_us),
+    "Median time": [duration(timing.median_us), spans && h("small", {}, `with ${counted(spans.at(-1).m, "token")}`)],
     Arithmetic: timing.tflops > 0 && flops(timing.tflops),
     "Memory traffic": bandwidth(timing.gbytes_per_s),
-    "Gain over the default": gain(
-      timing,
-      failures.some((trial) => trial.template === template),
-    ),
+    "Gain over the default": !spans && gain(timing, mayHaveFailed),
     "Against the vendor": comparison(timing),
     Trials: tally && [count(tally.trials), h("small", {}, `${tally.failed ? count(tally.failed) : "none"} failed`)],
     "Latest search": search && duration(search.seconds * 1e6),
@@ -140,7 +143,7 @@ function downloads(result, path) {
     { class: "row" },
     file("Plan", "", "json"),
     file("Source", "/source", "hip"),
-    stored && file("Binary", "/binary", BINARIES[result.device.backend]),
+    stored && file("Binary", "/binary", result.spans ? "tar" : BINARIES[result.device.backend]),
     stored && result.device.backend !== "cpu" && result.problem.op !== SOURCE && file("C++ header", "/header", "hpp"),
     stored && file("T4 trials", "/t4", "t4.json"),
   );
@@ -166,7 +169,8 @@ function launchCard(result) {
   });
   const packed = result.packed_bytes ? `. Packed weights: ${bytes(result.packed_bytes)}` : "";
   const memory = note(`Workspace: ${bytes(result.workspace_bytes)}${packed}`);
-  return card("Launch config", listed(result.config), launches, memory);
+  const scope = result.spans && note(`These are the launches for ${counted(result.problem.m, "token")}.`);
+  return card("Launch config", scope, listed(result.config), launches, memory);
 }
 
 function operands(result) {

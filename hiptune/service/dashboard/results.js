@@ -47,7 +47,7 @@ export async function resultsPage({ query }) {
   const list = table(page.items, {
     Problem: (result) => summary(result.problem, `#/results/${result.id}`),
     Device: (result) => deviceName(result.device),
-    Template: (result) => h("div", { class: "marks" }, result.template, warnings(result), bestLink(result)),
+    Template: (result) => h("div", { class: "marks" }, templatesOf(result), warnings(result), bestLink(result)),
     Time: ({ timing }) => timing && duration(timing.median_us),
     Rate: ({ timing }) => timing && (timing.tflops ? flops(timing.tflops) : bandwidth(timing.gbytes_per_s)),
     ...(page.items.some(({ timing }) => speedup(timing)) && { "Against the vendor": ({ timing }) => speedup(timing) }),
@@ -60,6 +60,9 @@ export async function resultsPage({ query }) {
     page.items.some((result) => result.stale) && note(STALE, " Until then it is still served, and still works."),
   ];
 }
+
+/** The spans of a range may use several. */
+export const templatesOf = (result) => [...new Set((result.spans ?? [result]).map((it) => it.template))].join(", ");
 
 /** A later search that keeps the winner leaves its `created_at` as it was. */
 export const tunedAt = (result) => result.search?.finished_at ?? result.created_at;

@@ -6,7 +6,7 @@ import { bandwidth, count, figure, flops } from "./format.js";
 import { SOURCE } from "./problems.js";
 
 /** The arithmetic ceiling. Unless it is `known` for this dtype, it is fp32's, and only a landmark. */
-function arithmetic(device, dtype) {
+export function arithmetic(device, dtype) {
   const matrix = device.matrix_fma_per_clock[dtype];
   const fma = matrix ?? device.fma_per_clock;
   return {
@@ -72,7 +72,7 @@ const ORIGINS = {
   cpu: "For a CPU, the clock and the bandwidth are round guesses, so the ceilings give only the order of magnitude.",
 };
 
-function sources(device, peak) {
+export function sources(device, peak) {
   return h(
     "details",
     {},

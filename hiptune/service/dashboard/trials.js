@@ -2,7 +2,7 @@
 
 import { chart, color, logAxis, plain, themed, WINNER } from "./charts.js";
 import { badge, card, empty, fill, h, note, table } from "./dom.js";
-import { count, counted, duration } from "./format.js";
+import { between, count, counted, duration } from "./format.js";
 import { fields, select } from "./forms.js";
 
 const MOST_POINTS = 1000;
@@ -10,7 +10,7 @@ const MOST_FAILURES = 100;
 
 const timed = (trials) => trials.map((trial, index) => ({ ...trial, number: index + 1 })).filter((it) => it.time_us);
 const times = (trials) => trials.map((trial) => trial.time_us);
-const settingsOf = (trial) => Object.entries(trial.config).map(([name, value]) => `${name} ${value}`);
+export const settingsOf = (trial) => Object.entries(trial.config).map(([name, value]) => `${name} ${value}`);
 const templatesOf = (trials) => [...new Set(trials.map((trial) => trial.template))];
 const byTime = (trials) => trials.toSorted((one, other) => one.time_us - other.time_us);
 // The parameters of a user's own kernel may be words, such as `float4`.
@@ -73,11 +73,12 @@ export function parametersCard(result, trials, signal) {
   if (!all.length) return null;
   const templates = templatesOf(all);
   const plots = h("div", { class: "stack" });
-  const chooser = select("template", "Template", templates, result.template);
+  const chooser = select("template", "Template", templates, templates.includes(result.template) && result.template);
   const draw = () => {
     const template = chooser.querySelector("select").value;
     const own = all.filter((trial) => trial.template === template);
-    fill(plots, parameterCharts(own, templates.indexOf(template), template === result.template && result, signal));
+    const winner = template === result.template && !result.spans && result;
+    fill(plots, parameterCharts(own, templates.indexOf(template), winner, signal));
   };
   chooser.onchange = draw;
   draw();
@@ -122,6 +123,7 @@ export function failuresCard(trials) {
   const failed = trials.filter((trial) => trial.outcome !== "ok");
   const list = table(failed.slice(0, MOST_FAILURES), {
     Outcome: (trial) => badge(trial.outcome, "failed"),
+    ...(failed[0]?.span && { Tokens: (trial) => between(...trial.span) }),
     Config: (trial) => `${trial.template}: ${settingsOf(trial).join(", ")}`,
     Detail: (trial) => h("pre", { tabindex: 0 }, trial.detail),
   });

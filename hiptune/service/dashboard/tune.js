@@ -18,7 +18,7 @@ const WINDOW = {
   pad_end: ["At the end"],
   layout: ["Layout"],
 };
-const HINTS = { pad_end: "as pad" }; // for defaults that depend on another field
+const HINTS = { pad_end: "as pad", m_min: "as m" }; // for defaults that depend on another field
 const IMAGES = { n: ["Images", 1], c: ["Channels", 16] };
 const FACTORS = {
   trans_a: ["Transpose a"],
@@ -36,6 +36,7 @@ const GUIDES = {
     about: "A row-major matrix product, a[m,k] · b[k,n]. A transposed b lies as [n,k], like a Linear weight.",
     first: {
       m: ["Rows", 256],
+      m_min: ["Fewest rows"],
       n: ["Columns", 256],
       k: ["Depth", 256],
       batch: ["Matrices"],
@@ -54,13 +55,21 @@ const GUIDES = {
   },
   grouped_gemm: {
     about: "A matrix product whose rows come in groups, each with its own b. Offsets on the device end the groups.",
-    first: { groups: ["Groups", 8], m: ["Rows in all", 256], n: ["Columns", 256], k: ["Depth", 256], ...FACTORS },
+    first: {
+      groups: ["Groups", 8],
+      m: ["Rows in all", 256],
+      m_min: ["Fewest rows"],
+      n: ["Columns", 256],
+      k: ["Depth", 256],
+      ...FACTORS,
+    },
     choices: gemmChoices,
   },
   moe: {
     about: "A mixture-of-experts layer: each token passes through some gated experts, whose outputs are added up.",
     first: {
       m: ["Tokens", 16],
+      m_min: ["Fewest tokens"],
       hidden: ["Hidden size", 256],
       width: ["Expert width", 128],
       experts: ["Experts", 8],
