@@ -60,7 +60,7 @@ def poisoned(operand):
     return np.full(operand.span_bytes, 0xFF, np.uint8).view(TYPES[operand.dtype])
 
 
-def run(device, program, draw, in_place=False, given=None):
+def run(device, program, draw, in_place=False, given=None, module=None):
     """Fill the inputs not `given` with `draw(shape)`, and their gaps with NaN. Gives them and the output's memory.
 
     Allocations have their exact sizes, so that guard pages and compute-sanitizer see every overrun.
@@ -80,7 +80,7 @@ def run(device, program, draw, in_place=False, given=None):
             device.upload(address, memories[name].tobytes())
         if in_place:
             addresses["out"] = addresses["addend"]
-        module = owner.enter_context(closing(_load(device, program.source)))
+        module = owner.enter_context(closing(module or _load(device, program.source)))
         for launch in program.plan.launches:
             if not launch.binds:
                 addresses = {name: it for name, it in addresses.items() if name not in program.plan.packed_operands}

@@ -463,5 +463,7 @@ def test_the_docs_name_all_that_plugins_may_import_and_every_template():
     page = (ROOT / "docs/plugins.md").read_text()
     assert [name for name in plugin.__all__ if f"`{name}" not in page] == []
     for name, template in registry.templates().items():
-        pages = "".join((ROOT / f"docs/templates/{stem}.md").read_text() for stem in ("README", name))
-        assert [parameter for parameter in template.parameters if f"`{parameter}`" not in pages] == [], name
+        stems = ("moe", template.products.name) if template.ops == ("moe",) else (name,)
+        pages = "".join((ROOT / f"docs/templates/{stem}.md").read_text() for stem in ("README", *stems))
+        parameters = (parameter.removeprefix("up_").removeprefix("down_") for parameter in template.parameters)
+        assert [parameter for parameter in parameters if f"`{parameter}`" not in pages] == [], name

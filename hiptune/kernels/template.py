@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar, Generic, Literal, TypeVar, get_args
 
 from hiptune.kernels.fingerprint import fingerprint
+from hiptune.kernels.parts import joined_source
 from hiptune.kernels.source import INCLUDE, Alias, Constants, Expression, declare, element, expand
 from hiptune.kernels.space import Space
 from hiptune.model.device import DeviceInfo
@@ -52,6 +53,7 @@ class Build:
     read_only_loads: bool = False  # keep them where the device could start early instead
     common: Common | None = None
     packed_bytes: int = 0  # that the launches that bind write
+    parts: Sequence[Program] = ()  # whose launches are among these, and whose kernels have constants of their own
 
 
 class Template(ABC, Generic[P]):
@@ -98,15 +100,16 @@ class Template(ABC, Generic[P]):
 
     def program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
         with self.blamed(f"build the config {config}"):
-            return self._program(problem, device, config)
+            return self.assembled(problem, device, self.build(problem, device, config))
 
-    def _program(self, problem: P, device: DeviceInfo, config: Config) -> Program:
-        build = self.build(problem, device, config)
+    def assembled(self, problem: P, device: DeviceInfo, build: Build) -> Program:
         held = max(build.workspace_bytes, build.packed_bytes) // problem.dtype.size
         reach = max(build.reach, held, *(operand.span for operand in problem.operands))
         early = self.starts_early and device.is_nvidia(90) and not build.read_only_loads
         basics = {**_problem_constants(problem, reach), "WARP_SIZE": device.warp_size, "EARLY_START": early}
-        launches = tuple(launch.model_copy(update={"early_start": early}) for launch in build.launches)
+        homes = {launch.kernel: part.source for part in build.parts for launch in part.plan.launches}
+        start = {"early_start": early}
+        launches = tuple(it if it.kernel in homes else it.model_copy(update=start) for it in build.launches)
         later_types = any(operand.dtype not in BASIC_TYPES for operand in problem.operands)
         plan = Plan(
             format=2 if later_types or build.packed_bytes or as_range(problem) else 1,
@@ -116,6 +119,9 @@ class Template(ABC, Generic[P]):
         if varying := set(plan.packed_operands) - set(problem.constant_operands):
             raise ValueError(f"a launch that binds reads {min(varying)}, which may change between calls")
         own = _source(self._code(build.includes), basics, build.constants)
+        if build.parts:
+            whole = joined_source([own, *(part.source for part in build.parts)])
+            return Program(source=whole, plan=plan, pieces=tuple(homes.get(it.kernel, own) for it in launches))
         if not (common := build.common):
             return Program(source=own, plan=plan)
         shared = _source(expand(INCLUDE / common.file), basics, common.constants)

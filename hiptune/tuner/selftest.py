@@ -26,6 +26,8 @@ _PROBLEMS: list[dict[str, Any]] = [
     {"op": "conv", "shape": "3x4x5x6x7,6x4x2x3x3", "pad": 1, "direction": "backward_weight"},
     {"op": "im2col", "shape": "2x8x9x7,3x3", "groups": 2, "pad": 1},
     {"op": "transform", "shape": "5x6"},
+    {"op": "moe", "shape": "9x64x32x5x2", "dtype": "bf16"},
+    {"op": "moe", "shape": "3x64x32x5x2", "dtype": "fp16", "b_dtype": "int8", "b_scale": "column"},
 ]
 _GUESSED_EXTENTS = (12, 16, 64, 3, 1)
 

@@ -140,7 +140,8 @@ def test_a_range_is_charted_against_m_and_its_trials_band_by_band(bare, visit):
 def test_each_op_has_a_form_whose_example_is_a_problem_and_a_log_queues_its_problems(bare, visit):
     bare.join(AMD)
     page = visit(bare.http, refusals=[422])
-    for op, title in {"conv": "1×16×28×28, 32×16×3×3", "im2col": "1×16×28×28, 3×3", "transform": "100×8"}.items():
+    titles = {"conv": "1×16×28×28, 32×16×3×3", "im2col": "1×16×28×28, 3×3", "transform": "100×8"}
+    for op, title in (titles | {"grouped_gemm": "8×256×256×256", "moe": "16×256×128×8×2"}).items():
         page.get_by_label("Operation").select_option(op)
         page.get_by_role("button", name="Tune").click()
         expect(page.get_by_role("heading", level=1)).to_have_text(f"{op} {title}")

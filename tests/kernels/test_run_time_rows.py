@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from hiptune.kernels import registry
+from hiptune.kernels.planning.expert_products import Gathering
 from hiptune.kernels.planning.product import A_ROWS
-from hiptune.model.dtype import DType
-from hiptune.model.grouped_gemm import GroupedGemm
 from hiptune.model.ops import parse_problem
-from hiptune.model.plan import Operand
 from hiptune.model.problem import brief_fields
 from hiptune.tuner.limits import violation
 from tests import oracle
@@ -21,12 +19,6 @@ from tests.running import MACHINES, device_for, poisoned, run, strided
 
 KINDS = ("range", "groups", "range of groups", "gathered")
 TEMPLATES = ("tiled_gemm", "warp_mma", "skinny_gemm", "weight_only_gemm", "hopper_wgmma")
-
-
-class Gathering(GroupedGemm):
-    @property
-    def inputs(self):
-        return (*super().inputs, Operand(name=A_ROWS, dtype=DType.INT32, shape=(self.m,), strides=(1,)))
 
 
 def drawn(random, kind):

@@ -69,6 +69,15 @@ HOPPER_CASES = {
     **{name: ("hopper_wgmma", fields) for name, (template, fields) in MATRIX_CASES.items() if template == "warp_mma"},
     "tf32-3d": ("hopper_wgmma", CASES["forward-3d-fp16"][1] | {"dtype": "tf32", "shape": "2x64x8x9x10,64x32x3x3x3"}),
 }
+MOE = {"op": "moe", "shape": "2x256x128x16x4", "dtype": "bf16"}
+# Their products are kernels of the cases above, so one target each will do.
+MOE_CASES = [
+    pytest.param("gfx1100", "moe_fma", MOE, marks=pytest.mark.hiprtc),
+    pytest.param("gfx942", "moe_skinny", MOE, marks=pytest.mark.hiprtc),
+    pytest.param("sm_80", "moe_mma", MOE, marks=pytest.mark.nvrtc),
+    pytest.param("sm_90", "moe_weight_only", MOE | {"b_dtype": "int4"}, marks=pytest.mark.nvrtc),
+    pytest.param("sm_90", "moe_wgmma", MOE | {"m_min": 1}, marks=pytest.mark.nvrtc),
+]
 MATRIX_INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}
 
 
@@ -81,7 +90,7 @@ def in_turns(cases, *groups):
 
 
 def test_the_cases_cover_every_template():
-    cases = (*CASES.values(), *MATRIX_CASES.values(), *HOPPER_CASES.values())
+    cases = (*CASES.values(), *MATRIX_CASES.values(), *HOPPER_CASES.values(), *(it.values[1:] for it in MOE_CASES))
     assert {template for template, _ in cases} == set(registry.templates())
 
 
@@ -101,6 +110,12 @@ def test_a_matrix_template_compiles_to_matrix_instructions(arch, case):
 @pytest.mark.parametrize("case", HOPPER_CASES)
 def test_the_hopper_template_compiles(case):
     compile_default("sm_90", *HOPPER_CASES[case])
+
+
+@pytest.mark.parametrize(("arch", "name", "fields"), MOE_CASES)
+def test_a_layer_of_experts_compiles_into_one_binary(arch, name, fields):
+    binary = compile_default(arch, name, fields)
+    assert all(kernel in binary for kernel in (b"up_", b"down_", b"weighted_sum"))
 
 
 @pytest.mark.parametrize("case", ["gemm", "forward"])

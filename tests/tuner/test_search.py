@@ -133,8 +133,10 @@ def test_selftest_covers_every_template(device):
     if device.backend == "cpu":
         device = device.model_copy(update={"matrix": "mma"})
     trials = [trial for _, trial in selftest(device)]
-    absent = set() if device.arch == "sm_90" else {"hopper_wgmma"}
-    absent |= {"warp_mma", "skinny_gemm", "weight_only_gemm", "patch_conv"} if device.matrix == "none" else set()
+    absent = set() if device.arch == "sm_90" else {"hopper_wgmma", "moe_wgmma"}
+    if device.matrix == "none":
+        absent |= {"warp_mma", "skinny_gemm", "weight_only_gemm", "patch_conv"}
+        absent |= {"moe_mma", "moe_skinny", "moe_weight_only"}
     assert {trial.template for trial in trials} == set(registry.templates()) - absent
     assert [trial.detail for trial in trials if trial.outcome != "ok"] == []
 

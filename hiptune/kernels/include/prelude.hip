@@ -47,9 +47,13 @@ template <int COUNT, int FIRST = 0, class Body> DEVICE void for_each_index(Body&
 
 // A kernel that calls this before it touches global memory may be launched while the one before it is still ending,
 // which hides some of the gap between them. Constant: EARLY_START.
+// With the macro LETS_NEXT_START, the next launch need not wait for that end to start its blocks, which then wait here.
 DEVICE void await_earlier_launches() {
 #if HIPTUNE_NVIDIA
     if constexpr (EARLY_START) asm volatile("griddepcontrol.wait;" ::: "memory");
+#if LETS_NEXT_START
+    if constexpr (EARLY_START) asm volatile("griddepcontrol.launch_dependents;");
+#endif
 #endif
 }
 

@@ -2,7 +2,7 @@
 //
 // One for rows that are known only at run time comes from a kernel's last arguments. The kernel declares them with
 // WALK_PARAMETERS, and WALK is then its KernelWalk. Such a walk also gives the run_from() any row.
-// Macros: RANGE_OF_ROWS or GROUPS_OF_ROWS, or neither for a fixed number of rows.
+// Macros: UNSORTED_PAIRS, GROUPS_OF_ROWS or RANGE_OF_ROWS, or none for a fixed number of rows.
 
 #include "tiles/groups.hip"
 #include "tiles/product.hip"
@@ -95,7 +95,12 @@ struct GroupedWalk {
     }
 };
 
-#if GROUPS_OF_ROWS
+#if UNSORTED_PAIRS
+#include "tiles/pair_walk.hip"
+using KernelWalk = PairWalk;
+#define WALK_PARAMETERS , const int* indices, int* places, long long pairs
+#define WALK KernelWalk{indices, places, int(pairs)}
+#elif GROUPS_OF_ROWS
 using KernelWalk = GroupedWalk;
 #define WALK_PARAMETERS , const GroupTiles* group_tiles, const int* a_rows
 #define WALK KernelWalk{*group_tiles, a_rows}
