@@ -29,10 +29,9 @@ template <class Source, int COUNT, int LANE_ROWS, bool ONCE> struct Stream {
 #pragma unroll
         for (int i = 0; i < COUNT * LANE_ROWS; ++i) {
             const int f = i / LANE_ROWS, r = i % LANE_ROWS;
-            const RowRun fragment = rows.after(f * HEIGHT);
-            const unsigned row = a_row<I>(lane, r);
-            inside[f][r] = is_row<typename Source::Rows, COUNT * HEIGHT>(fragment.first + row, rows.end);
-            starts[f][r] = data + (Source::matrix(rows.batch) + row_place<typename Source::Rows>(fragment, row)).offset;
+            const Unsigned row = rows.first + f * HEIGHT + a_row<I>(lane, r);
+            inside[f][r] = is_row<typename Source::Rows, COUNT * HEIGHT>(row, rows.end);
+            starts[f][r] = data + (Source::matrix(rows.batch) + row_place<typename Source::Rows>(rows, row)).offset;
         }
     }
 

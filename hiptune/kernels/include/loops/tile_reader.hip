@@ -27,7 +27,8 @@ template <class Source, int ROWS, int THREADS, int WIDEST_VECTOR, bool SCALAR_BA
         : map(thread), corner(FROM_CORNER ? data + (Source::matrix(run.batch) + Rows::at(run.first)).offset : nullptr) {
 #pragma unroll
         for (int i = 0; i < Map::ROW_PASSES; ++i) {
-            rows[i] = Source::matrix(run.batch) + clamped_place<Rows, ROWS, ALONG_K ? 1 : VECTOR>(run, map.row(i));
+            rows[i] = Source::matrix(run.batch) +
+                      clamped_place<Rows, ROWS, ALONG_K ? 1 : VECTOR>(run, run.first + map.row(i));
             // Evenly spaced rows share one pointer, and differ by the load's immediate offset.
             const bool shares = i > 0 && EVENLY_SPACED<Rows, ROWS>;
             starts[i] = shares ? starts[0] + Map(0).row(i) * Rows::INNER_STRIDE : pinned(data + rows[i].offset);

@@ -60,7 +60,8 @@ template <class Source, class Box, class Stage> struct GatheredRows {
         : line(thread / LANES), lane(thread % LANES),
           lines(rows.first < rows.end ? smaller(rows.end - rows.first, Unsigned(Stage::LINES)) : 0) {
 #pragma unroll
-        for (int i = 0; i < PASSES; ++i) starts[i] = row_place<typename Source::Rows>(rows, line + i * APART).offset;
+        for (int i = 0; i < PASSES; ++i)
+            starts[i] = row_place<typename Source::Rows>(rows, rows.first + line + i * APART).offset;
     }
 
     DEVICE void copy(const Element* data, Unsigned first_k, unsigned char* stage) const {
@@ -191,12 +192,13 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
         scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
             const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
             const Tile& tile = work.tile;
-            const Consumer consumer = {operands, work, warp, lane};
-            if (MAY_IDLE && tile.m + warp / 4 * (64 * ROWS) >= tile.end) return pass_stages_on(consumer, state);
+            if constexpr (MAY_IDLE)
+                if (tile.m + warp / 4 * (64 * ROWS) >= tile.end)
+                    return pass_stages_on(Consumer{operands, work, warp, lane}, state);
             const auto sink = epilogue.sink(tile);
             writer.template prefetch<ROWS>(sink, tile.m + row, tile.n);
             AccumulatorRow sums[ROWS] = {};
-            multiply(consumer, state, sums);
+            multiply(Consumer{operands, work, warp, lane}, state, sums);
             if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) wait_for_copies<0>();
             if constexpr (CLUSTER_K > 1) {
                 sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place

@@ -10,25 +10,25 @@ template <class P> struct SplitReduction {
     static constexpr Unsigned PER_ROW = P::N / VECTOR;
     static constexpr long long VECTORS = P::BATCH * P::M * PER_ROW, BLOCKS = ceil_div(VECTORS, REDUCE_LANES);
 
-    // Rows are numbered through all the matrices.
-    template <class Walk> static DEVICE RowRun run_from(Walk walk, Unsigned row) {
-        if constexpr (P::RUN_TIME_M) return walk.run_from(row);
-        else return {row / Unsigned(P::M), row % Unsigned(P::M)};
+    static DEVICE bool exists(Unsigned index, const Sink& sink) {
+        return index < (P::RUN_TIME_M ? sink.end * PER_ROW : Unsigned(VECTORS));
     }
 
     template <class Walk> static DEVICE void run(Unsigned block, Walk walk, const Acc* partials, Output output) {
         const Unsigned index = block * REDUCE_LANES + threadIdx.x, row = index / PER_ROW, n = index % PER_ROW * VECTOR;
         const Acc* const first = partials + P::PARTIALS + Index(row * Unsigned(P::PARTIAL_PITCH) + n);
         const int layer = REDUCE_LAYERS > 1 ? threadIdx.y : 0;
-        const RowRun rows = run_from(walk, row);
-        const Sink sink = {output, rows.batch, rows.end};
-        const auto exists = [&] { return P::RUN_TIME_M ? row < rows.end : index < Unsigned(VECTORS); };
-        const auto inputs = sink.template inputs<VECTOR>(rows.first, n, exists() & (layer == 0));
+        Sink sink = {output, row / Unsigned(P::M)};
+        if constexpr (P::RUN_TIME_M) {
+            const RowRun rows = walk.run_from(row);
+            sink = {output, rows.batch, rows.end};
+        }
+        const auto inputs = sink.template inputs<VECTOR>(row % Unsigned(P::M), n, exists(index, sink) & (layer == 0));
         Vector<Acc, VECTOR> total = {};
 #pragma unroll 8
         for (int base = 0; base < P::SPLITS; base += REDUCE_LAYERS) {
             const int split = base + layer;
-            total += load<VECTOR>(first + split * P::PARTIAL_SIZE, exists() & (split < P::SPLITS));
+            total += load<VECTOR>(first + split * P::PARTIAL_SIZE, exists(index, sink) & (split < P::SPLITS));
         }
         if constexpr (REDUCE_LAYERS > 1) {
             Acc* const column = shared_memory<Acc>() + threadIdx.x * VECTOR;
@@ -39,7 +39,7 @@ template <class P> struct SplitReduction {
             for (int other = 1; other < REDUCE_LAYERS; ++other)
                 total += load<VECTOR>(column + other * REDUCE_LANES * VECTOR);
         }
-        if (exists()) sink.put(rows.first, n, total, inputs);
+        if (exists(index, sink)) sink.put(row % Unsigned(P::M), n, total, inputs);
     }
 };
 

@@ -23,8 +23,7 @@ template <class Side, int ROWS, int COLUMNS, int THREADS, int VECTOR, int LANES 
 #pragma unroll
             for (int j = 0; j < Map::COLUMN_PASSES; ++j) {
                 const Unsigned row = rows.first + map.row(i), column = first_column + map.column(j);
-                const Place place =
-                    Side::matrix(rows.batch) + row_place<Rows>(rows, map.row(i)) + Side::Columns::at(column);
+                const Place place = Side::matrix(rows.batch) + row_place<Rows>(rows, row) + Side::Columns::at(column);
                 const bool inside = (row < end) & (column < Unsigned(Side::Columns::EXTENT));
                 if (map.has(i, j))
                     visit(i, j, map.row(i), map.column(j), place.offset, inside & Side::holds(place));

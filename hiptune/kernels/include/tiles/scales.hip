@@ -22,7 +22,7 @@ DEVICE const float& scale_at(const float* scales, const RowRun& tile, unsigned i
     constexpr Unsigned ROWS = Rows::EXTENT, BLOCKS = Scales::Columns::EXTENT;
     Index row;
     if constexpr (RUN_TIME<Rows>) {
-        row = row_place<Rows>(tile, i).offset;
+        row = row_place<Rows>(tile, tile.first + i).offset;
     } else if constexpr (Rows::splits(TILE)) {
         const Unsigned start = smaller(tile.first, Unsigned(round_up(ROWS, TILE) - TILE));
         row = (Rows::at(start) + Rows::template at<TILE>(i)).offset;

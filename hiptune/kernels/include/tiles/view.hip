@@ -102,9 +102,9 @@ template <class Along, int TILE> DEVICE bool is_row(Unsigned i, Unsigned end) {
 // Whether every tile of TILE elements is whole and lies along the innermost digit.
 template <class Along, int TILE> constexpr bool EVENLY_SPACED = !RUN_TIME<Along> && Along::INNER_EXTENT % TILE == 0;
 
-// The place of row i of a run. Run-time rows past the end repeat the last.
-template <class Along> DEVICE Place row_place(const RowRun& run, unsigned i) {
-    const Unsigned row = RUN_TIME<Along> ? smaller(run.first + i, run.end - 1) : run.first + i;
+// The place of a row that a run reads. Run-time rows past the end repeat the last.
+template <class Along> DEVICE Place row_place(const RowRun& run, Unsigned row) {
+    if constexpr (RUN_TIME<Along>) row = smaller(row, run.end - 1);
     return Along::at(GATHERED<Along> ? run.sources[row] : row);
 }
 
@@ -115,7 +115,7 @@ template <class Along, int TILE, int WIDTH> DEVICE Place clamped_place(Unsigned 
 }
 
 // The same for rows of either kind. Run-time rows form no vectors.
-template <class Along, int TILE, int WIDTH> DEVICE Place clamped_place(const RowRun& run, unsigned i) {
-    if constexpr (RUN_TIME<Along>) return row_place<Along>(run, i);
-    else return clamped_place<Along, TILE, WIDTH>(run.first + i);
+template <class Along, int TILE, int WIDTH> DEVICE Place clamped_place(const RowRun& run, Unsigned row) {
+    if constexpr (RUN_TIME<Along>) return row_place<Along>(run, row);
+    else return clamped_place<Along, TILE, WIDTH>(row);
 }
