@@ -22,7 +22,7 @@ from hiptune.model.problem import Problem
 WARPGROUP, WARP_ROWS = 128, 16
 MAX_STAGES = 20
 BARRIER_BYTES = 16 * MAX_STAGES
-_PRODUCER_REGISTERS, _SPARE_REGISTERS = 40, 40
+_SPARE_REGISTERS = 40
 _INSTRUCTION_REGISTERS = 28  # beside its sums. The assembler counts them against the kernel's registers at entry
 
 
@@ -118,9 +118,14 @@ class WgmmaLayout(Tiling):
         threads = (table.consumers + 1) * WARPGROUP * table.resident
         return np.minimum(self.device.registers_per_unit // threads, cost.MAX_REGISTERS) // 8 * 8
 
+    @property
+    def _producer_registers(self) -> int:
+        """One that gathers holds the places of its rows."""
+        return 56 if self.products[0].a.is_gathered else 40
+
     def _consumer_registers(self, table: Table) -> Any:
         """The most that consumers can have, once the producer has given up what it does not need."""
-        pool = self._entry_registers(table) * (table.consumers + 1) - _PRODUCER_REGISTERS
+        pool = self._entry_registers(table) * (table.consumers + 1) - self._producer_registers
         return np.minimum(pool // table.consumers // 8 * 8, 248)
 
     def _needed_registers(self, table: Table) -> Any:

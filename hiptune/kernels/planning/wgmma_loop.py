@@ -173,6 +173,7 @@ class WgmmaLoop(WgmmaLayout):
             "STORE_FRAGMENTS": int(self._written(table)[0]),
             "BIAS_IN_SHARED": bool(self._bias_in_shared(table)[0]),
             "ADDEND_IN_SHARED": bool(self._addend_in_shared(table)[0]),
+            "PRODUCER_REGISTERS": self._producer_registers,
             "CONSUMER_REGISTERS": int(self._moved_registers(table)[0]),
             **self._instruction(table),
         }

@@ -5,14 +5,14 @@
 // A cluster is either a pair of neighbouring tiles (CLUSTER_M or CLUSTER_N is 2) that each load half of the
 // operand they share, or CLUSTER_K blocks that share one tile's depth.
 // The copy engine cannot gather rows. With GATHERS_A, all the producer's threads copy those of A themselves.
-// Constants: those above, TILE_K, LOOPS, CONSUMER_REGISTERS (0 leaves them as they are), SHARED_BYTES, and TRANSPOSE_A
-// and TRANSPOSE_B for tiles that lie as [k][row].
+// Constants: those above, TILE_K, LOOPS, PRODUCER_REGISTERS, CONSUMER_REGISTERS (0 leaves both as they are),
+// SHARED_BYTES, and TRANSPOSE_A and TRANSPOSE_B for tiles that lie as [k][row].
 
 #include "arch/wgmma.hip"
 #include "epilogue/wgmma_writers.hip"
 #include "loops/promotion.hip"
 
-constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP, PRODUCER_REGISTERS = 40;
+constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP;
 constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
 
 // One operand's part of a stage: strips of lines, each as wide as a box. A shared strip comes in two boxes.
