@@ -1,185 +1,27 @@
-// The main loop for Hopper: the copy engine fills a pipeline of STAGES tiles, and wgmma empties it.
-//
-// One thread of the producer warpgroup asks for boxes, as far ahead as the stages allow and on into the block's
-// next tile. CONSUMERS warpgroups each take some rows of a TILE_M x TILE_N tile.
-// A cluster is either a pair of neighbouring tiles (CLUSTER_M or CLUSTER_N is 2) that each load half of the
-// operand they share, or CLUSTER_K blocks that share one tile's depth.
-// The copy engine cannot gather rows. With GATHERS_A, all the producer's threads copy those of A themselves.
-// Constants: those above, TILE_K, LOOPS, PRODUCER_REGISTERS, CONSUMER_REGISTERS (0 leaves both as they are),
-// SHARED_BYTES, and TRANSPOSE_A and TRANSPOSE_B for tiles that lie as [k][row].
+// The main loop for Hopper: wgmma reads both operands from the pipeline's stages. Each consumer warpgroup takes some
+// rows of a TILE_M x TILE_N tile.
 
 #include "arch/wgmma.hip"
 #include "epilogue/wgmma_writers.hip"
 #include "loops/promotion.hip"
+#include "loops/wgmma_pipeline.hip"
 
-constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP;
-constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
-
-// One operand's part of a stage: strips of lines, each as wide as a box. A shared strip comes in two boxes.
-template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> struct OperandStage {
-    using Element = typename Box::Element;
-    static constexpr int LINES = Box::HEIGHT * (SHARED ? 2 : 1), STRIPS = (K_MAJOR ? TILE_K : ROWS) / Box::WIDTH;
-    static constexpr int STRIP_BYTES = LINES * Box::LINE_BYTES, BYTES = STRIPS * STRIP_BYTES;
-    static constexpr int SIZE = round_up(BYTES, 1024);
-
-    static DEVICE void load(const TensorMap& map, Unsigned batch, Unsigned row, Unsigned k, unsigned rank, unsigned to,
-                            Barrier full) {
-        const unsigned line = SHARED ? rank * Box::HEIGHT : 0;
-#pragma unroll
-        for (int strip = 0; strip < STRIPS; ++strip) {
-            // Rows past the end are never stored. Any others may stand in, which keeps a tap's offsets in range.
-            const Unsigned first = row + (K_MAJOR ? line : strip * Box::WIDTH);
-            const Unsigned safe = first < Unsigned(EXTENT) ? first : 0;
-            const Corner corner =
-                K_MAJOR ? Box::corner(batch, safe, k + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
-            Box::template load<SHARED>(map, corner, to + strip * STRIP_BYTES + line * Box::LINE_BYTES, full);
-        }
-    }
-
-    static DEVICE unsigned offset(unsigned row, unsigned k) {
-        const unsigned line = K_MAJOR ? row : k, across = K_MAJOR ? k : row;
-        return across / Box::WIDTH * STRIP_BYTES + line * Box::LINE_BYTES + across % Box::WIDTH * sizeof(Element);
-    }
-
-    static DEVICE unsigned long long describe(unsigned address) {
-        return describe_tile<Box::LINE_BYTES, K_MAJOR ? 16 : STRIP_BYTES>(address);
-    }
-};
-
-// A producer thread's share of a tile of gathered rows: the same 16 bytes of every so many lines, in each strip. Lines
-// past the end keep what they held, and what that adds up to is never stored.
-template <class Source, class Box, class Stage> struct GatheredRows {
-    using Element = typename Source::Element;
-    static constexpr int LANES = Box::LINE_BYTES / 16, APART = WARPGROUP / LANES;
-    static constexpr int PASSES = ceil_div(Stage::LINES, APART);
-
-    Index starts[PASSES];
-    unsigned line, lane, lines;
-
-    DEVICE GatheredRows(const RowRun& rows, unsigned thread)
-        : line(thread / LANES), lane(thread % LANES),
-          lines(rows.first < rows.end ? smaller(rows.end - rows.first, Unsigned(Stage::LINES)) : 0) {
-#pragma unroll
-        for (int i = 0; i < PASSES; ++i)
-            starts[i] = row_place<typename Source::Rows>(rows, rows.first + line + i * APART).offset;
-    }
-
-    DEVICE void copy(const Element* data, Unsigned first_k, unsigned char* stage) const {
-        unsigned char* const to = stage + Box::swizzled(line * Box::LINE_BYTES + lane * 16);
-#pragma unroll
-        for (int strip = 0; strip < Stage::STRIPS; ++strip) {
-            const Unsigned k = first_k + strip * Box::WIDTH + lane * WIDEST<Element>;
-            const Element* const from = pinned(data + k);
-#pragma unroll
-            for (int i = 0; i < PASSES; ++i)
-                if (line + i * APART < lines)
-                    copy_async<16>(to + strip * Stage::STRIP_BYTES + i * APART * Box::LINE_BYTES, from + starts[i],
-                                   on_axis<typename Source::Columns, TILE_K>(k));
-        }
-    }
-};
-
-// A stage and its phase. Its `full` barrier counts bytes, and its `empty` one the warps that have used them.
-struct PipelineState {
-    static constexpr int BARRIERS = SHARED_BYTES - 16 * STAGES;
-    unsigned stage = 0, parity = 0;
-
-    DEVICE Barrier full() const { return {shared_address(aligned_shared_memory()) + BARRIERS + 16 * stage}; }
-    DEVICE Barrier empty() const { return {full().address + 8}; }
-
-    DEVICE void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
-    }
-};
-
-// The operands as the copy engine reads them, and the result as it writes it. Consumers read scales themselves.
-// A gathered A has neither a map nor scales, and `a_scale` brings its values.
-struct TensorMaps {
-    const TensorMap &a, &b, &c;
-    const float *a_scale, *b_scale;
-};
-
-template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
-    using Tile = WorkTile<P, TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
-    using StageA = OperandStage<BoxesA, TILE_M, P::M, !TRANSPOSE_A, CLUSTER_N == 2>;
-    using StageB = OperandStage<BoxesB, TILE_N, P::N, !TRANSPOSE_B, CLUSTER_M == 2>;
-    using Element = typename P::A::Element;
-    using Sum = Choose<SAME<Element, signed char>, int, float>;  // of the instruction
+template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : WgmmaPipeline<P, BoxesA, BoxesB> {
+    using Pipeline = WgmmaPipeline<P, BoxesA, BoxesB>;
+    using Tile = typename Pipeline::Tile;
+    using BlockWork = typename Pipeline::BlockWork;
+    using StageA = typename Pipeline::StageA;
+    using StageB = typename Pipeline::StageB;
+    using Sum = Choose<SAME<ElementA, signed char>, int, float>;  // of the instruction
     using Writer = TmaWriter<BoxesC>;
     using Reduction = ClusterReduction<smaller(TILE_M, round_up(P::M, 16)), CONSUMERS * WARPGROUP>;
 
-    static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(Element);
-    static constexpr int STAGE_BYTES = StageA::SIZE + StageB::SIZE;
-    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
+    static constexpr int ROWS = TILE_M / CONSUMERS / 64, STEP = 32 / sizeof(ElementA);
     static constexpr bool MAY_IDLE = P::RUN_TIME_M && CONSUMERS * CLUSTER_M > 1 && CLUSTER_K == 1;
-    static constexpr int RING_BYTES = STAGES * STAGE_BYTES;
+    static constexpr int STAGE_BYTES = Pipeline::STAGE_BYTES, RING_BYTES = Pipeline::RING_BYTES;
     static constexpr int BIASES = RING_BYTES + 4 * CONSUMERS * Writer::BYTES;
     static_assert(PipelineState::BARRIERS >=
                   (CLUSTER_K > 1 ? larger(RING_BYTES, Reduction::BYTES) : BIASES + 4 * CONSUMERS * Writer::BIAS_BYTES));
-
-    // A block's work on one tile: its part of the cluster's, and its tiles of depth.
-    struct BlockWork {
-        Tile tile;
-        Unsigned first, count;
-
-        DEVICE BlockWork(const Tile& of_cluster, unsigned rank) : tile(of_cluster) {
-            tile.m += CLUSTER_M > 1 ? rank * TILE_M : 0;
-            tile.n += CLUSTER_N > 1 ? rank * TILE_N : 0;
-            constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
-            const Unsigned share = tile.split * CLUSTER_K + (CLUSTER_K > 1 ? rank : 0);
-            first = share * EACH + smaller(share, LONGER);
-            count = EACH + (LONGER > 0 && share < LONGER);
-        }
-    };
-
-    template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMaps& operands) {
-        const unsigned ring = shared_address(aligned_shared_memory()), rank = blockIdx.x % CLUSTER;
-        PipelineState state;
-        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
-            const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
-            const Tile& tile = work.tile;
-#pragma unroll 1
-            for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
-                const unsigned stage = ring + state.stage * STAGE_BYTES;
-                state.empty().wait(state.parity ^ 1);
-                state.full().arrive_and_announce(StageA::BYTES + StageB::BYTES);
-                StageA::load(operands.a, tile.batch, tile.m, step * TILE_K, rank, stage, state.full());
-                StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
-            }
-        });
-        await_pair(state);
-    }
-
-    template <class Scheduler> static DEVICE void produce_gathering(Scheduler scheduler, const TensorMaps& operands) {
-        const unsigned thread = threadIdx.x % WARPGROUP, rank = blockIdx.x % CLUSTER;
-        PipelineState state;
-        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
-            const BlockWork work(of_cluster, rank);
-            const Tile& tile = work.tile;
-            const GatheredRows<typename P::A, BoxesA, StageA> rows(tile.rows_of_a(), thread);
-#pragma unroll 1
-            for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
-                unsigned char* const stage = aligned_shared_memory() + state.stage * STAGE_BYTES;
-                state.empty().wait(state.parity ^ 1);
-                if (thread == 0) {
-                    state.full().arrive_and_announce(StageB::BYTES);
-                    const unsigned to = shared_address(stage) + StageA::SIZE;
-                    StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, to, state.full());
-                }
-                rows.copy(reinterpret_cast<const Element*>(operands.a_scale), step * TILE_K, stage);
-                state.full().arrive_after_copies();
-            }
-        });
-        end_copy_group();
-        wait_for_copies<0>();
-        await_pair(state);
-    }
-
-    // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
-    static DEVICE void await_pair(PipelineState& state) {
-#pragma unroll 1
-        for (int left = PAIR > 1 ? STAGES : 0; left > 0; --left, state.advance()) state.empty().wait(state.parity ^ 1);
-    }
 
     template <class Scheduler, class Epilogue>
     static DEVICE void consume(Scheduler scheduler, unsigned warp, const TensorMaps& operands,
@@ -243,11 +85,6 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
             state.full().wait(state.parity);
             return {a, b};
         }
-
-        DEVICE void release(PipelineState state) const {
-            if (PAIR == 1 && lane == 0) state.empty().arrive();
-            if (PAIR == 2 && lane < 2) state.empty().arrive_in_block(lane);
-        }
     };
 
     // For a warpgroup whose rows all lie past the end. It leaves the matrix units to the others.
@@ -256,7 +93,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
         for (Unsigned step = 0; step < consumer.work.count; ++step, state.advance()) {
             state.full().wait(state.parity);
             sync_warp();  // no lane may still wait for this phase when the next one ends
-            consumer.release(state);
+            state.release(consumer.lane);
         }
     }
 
@@ -287,11 +124,11 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
                     wgmma(a + StageA::offset(64 * i, k) / 16, b + StageB::offset(0, k) / 16, sums[i]);
             end_wgmma_group();
             wait_for_wgmma<1>();
-            if (step > 0) consumer.release(last);
+            if (step > 0) last.release(consumer.lane);
         }
         wait_for_wgmma<0>();
         fence_accumulators(sums);
-        consumer.release(last);
+        last.release(consumer.lane);
     }
 
     // A block of depth goes in waves of 64 x WGMMA_N sums, since only one wave's fit beside the accumulators. While a
@@ -325,7 +162,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
                     end_wgmma_group();
                     wait_for_wgmma<0>();
                     fence_accumulators(wave);
-                    if (first_k + DEPTH == TILE_K && number + 1 == ROWS * WAVES) consumer.release(state);
+                    if (first_k + DEPTH == TILE_K && number + 1 == ROWS * WAVES) state.release(consumer.lane);
 #pragma unroll
                     for (int f = 0; f < WAVE; ++f)
                         promote(sums[i][j * WAVE + f], wave[0][f], of_rows.at[i], of_columns.at[j * WAVE + f]);
@@ -334,45 +171,3 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop {
         }
     }
 };
-
-// Calls body(Loop{}) for the loop with this number.
-template <class Body, class Loop, class... Rest>
-DEVICE void with_loop(List<Loop, Rest...>, long long number, Body&& body) {
-    if (sizeof...(Rest) == 0 || number == 0) body(Loop{});
-    else if constexpr (sizeof...(Rest) > 0) with_loop(List<Rest...>{}, number - 1, body);
-}
-
-// Touches no operand, so it need not wait for earlier launches.
-DEVICE void prepare_pipeline(const TensorMap& a, const TensorMap& b, const TensorMap& c) {
-    if (threadIdx.x < STAGES) {
-        PipelineState{threadIdx.x}.full().create(GATHERS_A ? 1 + WARPGROUP : 1);
-        PipelineState{threadIdx.x}.empty().create(4 * CONSUMERS * PAIR);
-    } else if (threadIdx.x == CONSUMERS * WARPGROUP) {
-        prefetch(a);
-        prefetch(b);
-        if (STORE_STAGES) prefetch(c);
-    }
-    __syncthreads();
-    if constexpr (PAIR > 1) start_cluster();
-}
-
-// Gives each warpgroup its role.
-template <class Scheduler, class Epilogue>
-DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMaps& operands, const Epilogue& epilogue) {
-    const unsigned warp = warp_index();
-    if (warp >= 4 * CONSUMERS) {
-        if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
-        if constexpr (GATHERS_A)
-            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce_gathering(scheduler, operands); });
-        else if (warp == 4 * CONSUMERS && is_elected())
-            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, operands); });
-        if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
-            sync_warp();
-            sync_cluster();
-            sync_cluster();
-        }
-    } else {
-        if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
-        with_loop(LOOPS{}, product, [&](auto loop) { loop.consume(scheduler, warp, operands, epilogue); });
-    }
-}
