@@ -41,7 +41,7 @@ DEVICE bool is_elected() {
     return elected;
 }
 
-// Makes this thread's writes to shared memory visible to the copy engine.
+// Makes the writes to shared memory that this thread has made or waited for visible to the copy engine and to wgmma.
 DEVICE void publish_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int COUNT> DEVICE void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

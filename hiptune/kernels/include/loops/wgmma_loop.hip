@@ -82,7 +82,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
             const unsigned stage = shared_address(aligned_shared_memory()) + state.stage * STAGE_BYTES;
             const auto a = StageA::describe(stage + StageA::offset(warp / 4 * (64 * ROWS), 0));
             const auto b = StageB::describe(stage + StageA::SIZE);
-            state.full().wait(state.parity);
+            state.acquire();
             return {a, b};
         }
     };

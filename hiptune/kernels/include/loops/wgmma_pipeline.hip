@@ -85,6 +85,12 @@ struct PipelineState {
     DEVICE Barrier full() const { return {shared_address(aligned_shared_memory()) + BARRIERS + 16 * stage}; }
     DEVICE Barrier empty() const { return {full().address + 8}; }
 
+    // Gathered rows were written by threads, and wgmma reads shared memory as the copy engine does.
+    DEVICE void acquire() const {
+        full().wait(parity);
+        if constexpr (GATHERS_A) publish_to_copy_engine();
+    }
+
     // For a consumer's whole warp. In a pair, the other block's producer fills this stage too.
     DEVICE void release(unsigned lane) const {
         if (PAIR == 1 && lane == 0) empty().arrive();
