@@ -1,10 +1,12 @@
 """Ranges and grouped products agree with NumPy on random configs, and keep to the rows that a call has."""
 
+import re
 from random import Random
 
 import numpy as np
 import pytest
 
+from hiptune.devices.targets import describe
 from hiptune.kernels import registry
 from hiptune.kernels.planning.expert_products import Gathering
 from hiptune.kernels.planning.product import A_ROWS
@@ -104,3 +106,27 @@ def check_call(device, problem, program, given, numbers, in_place):
         strided(before, output)[...] = inputs["addend"]
     strided(before, output)[rows] = result[rows]
     assert memory.tobytes() == before.tobytes(), "a gap in the output, or a row of no group, was written"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "bf16", "gated": True},
+        {"dtype": "int8", "op": "grouped_gemm", "groups": 3},
+        {"dtype": "fp16", "b_dtype": "int4", "b_scale": "group"},
+    ],
+)
+def test_every_template_and_span_packs_the_weights_alike(fields):
+    device, names, forms = describe("sm_90"), set(), set()
+    for m_min, m in [(1, 8), (65, 300)]:
+        span = {"op": "gemm", "m_min": m_min, "m": m, "n": 72, "k": 256, "constant_weights": True}
+        problem = parse_problem(span | fields)
+        for template, space in registry.spaces(problem, device).items():
+            names.add(template.name)
+            for index in (0, len(space) // 2, len(space) - 1):
+                build = template.build(problem, device, space.config(index))
+                (bind,) = (launch for launch in build.launches if launch.binds)
+                views = (re.sub(r"(?<=acked)\d+", "", text) for _, text in build.constants["PACK_WEIGHTS_JOBS"].parts)
+                forms.add((build.packed_bytes, bind, *views))
+    assert len(names) >= 4
+    assert len(forms) == 1
