@@ -1,9 +1,9 @@
-"""Tunes a model's distinct calls, and chooses between each one's kernel and PyTorch."""
+"""Gets the kernels of a model's distinct problems, and chooses between each one and PyTorch."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import torch
@@ -11,19 +11,26 @@ from torch import Tensor
 
 from hiptune.client.connection import Connection
 from hiptune.client.kernel import Kernel
-from hiptune.client.loading import load, open_device
-from hiptune.devices.base import Device
+from hiptune.client.loading import load
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import TuneSettings
+from hiptune.model.problem import Problem
 from hiptune.model.record import Record
 from hiptune.model.task import Artifact
 from hiptune.torch import routing
-from hiptune.torch.fetching import fetch
+from hiptune.torch.fetching import fetch, opened
+from hiptune.torch.lowering import Tokens, lower, uses_tf32
 from hiptune.torch.operation import Call
-from hiptune.torch.reporting import FallbackWarning, Layer
+from hiptune.torch.progress import Progress
+from hiptune.torch.reporting import Layer
 from hiptune.torch.routing import Case
 from hiptune.torch.store import Store
-from hiptune.torch.timing import compared_us
+from hiptune.torch.timing import compared_us, interleaved_us
+
+Needed = tuple[Problem, torch.device]
+Choices = Mapping[Case, Layer]  # whose layers have no names
+
+_MOST_SETS = 16
 
 
 class Times(Record):
@@ -31,74 +38,107 @@ class Times(Record):
     pytorch_us: float
 
 
+class Contest(NamedTuple):
+    """A call that a kernel or PyTorch may run."""
+
+    case: Case
+    call: Call  # with meta tensors
+    tokens: Tokens | None
+
+    @classmethod
+    def of(cls, call: Call, device: torch.device, tokens: Tokens | None = None) -> "Contest | None":
+        """None if no problem computes it. With `tokens`, it is that range if it can be."""
+        tf32 = uses_tf32(call.operation, call.a.dtype, device)
+        if tokens and lower(call, tf32, tokens):
+            call = call.with_rows(tokens[1])
+        else:
+            tokens = None
+        lowered = lower(call, tf32, tokens)
+        return lowered and cls((lowered, device), call, tokens)
+
+    @property
+    def needed(self) -> Needed:
+        return self.case[0].problem, self.case[1]
+
+
 class Chooser(NamedTuple):
     connection: Connection
     settings: TuneSettings
     store: Store
     keep_slower: bool
+    progress: Progress
 
-    def choose(self, calls: Mapping[Case, Call]) -> dict[Case, Layer]:
-        """Installs the choices, and gives them as layers with no names. `calls` have meta tensors."""
-        layers, kernels = {}, dict.fromkeys(calls)
-        # Nothing is timed until every search has ended, because the service may share this GPU.
-        for case, kernel in self._kernels(list(calls)).items():
-            layer = Layer("", case[0].problem, "pytorch")
-            if isinstance(kernel, HiptuneError):
-                layers[case] = replace(layer, reason=kernel.detail)
-                continue
-            times = self._times(calls[case], case, kernel)
-            layers[case] = replace(layer, template=kernel.result.template, **times.model_dump())
-            if self.keep_slower or times.hiptune_us < times.pytorch_us:
-                layers[case], kernels[case] = replace(layers[case], choice="hiptune"), kernel
-        routing.install(kernels)
-        torch.cuda.empty_cache()  # of the timed graphs
-        if reasons := [layer.reason for layer in layers.values() if layer.reason]:
-            message = f"PyTorch runs {len(reasons)} of this model's {len(layers)} problems. {reasons[0]}"
-            warnings.warn(message, FallbackWarning, stacklevel=4)
-        return layers
-
-    def _kernels(self, cases: list[Case]) -> dict[Case, Kernel | HiptuneError]:
-        kernels: dict[Case, Kernel | HiptuneError] = {}
+    def kernels(self, needed: Collection[Needed]) -> dict[Needed, Kernel | HiptuneError]:
+        """Nothing may be timed until this has returned, because the service may share this GPU."""
+        kernels: dict[Needed, Kernel | HiptuneError] = {}
         wanted = {}
-        for lowered, device in cases:
+        for problem, device in needed:
             try:
-                wanted[lowered, device] = (lowered.problem, _opened(device).info.key)
+                wanted[problem, device] = (problem, opened(device).info.key)
             except HiptuneError as error:
-                kernels[lowered, device] = error
-        artifacts = fetch(dict.fromkeys(wanted.values()), self.connection, self.settings, self.store)
-        for case, each in wanted.items():
+                kernels[problem, device] = error
+        artifacts = fetch(dict.fromkeys(wanted.values()), self.connection, self.settings, self.store, self.progress)
+        for key, each in self.progress.over("Loading", wanted.items()):
             artifact = artifacts[each]
             try:
-                kernels[case] = _loaded(artifact, case[1]) if isinstance(artifact, Artifact) else artifact
+                kernels[key] = _loaded(artifact, key[1]) if isinstance(artifact, Artifact) else artifact
             except HiptuneError as error:
-                kernels[case] = error
+                kernels[key] = error
         return kernels
 
-    def _times(self, call: Call, case: Case, kernel: Kernel) -> Times:
-        (lowered, device), result, cudnn = case, kernel.result, torch.backends.cudnn
+    def choose(self, contest: Contest, kernel: Kernel | HiptuneError) -> Layer:
+        """Installs the choice, and gives it as a layer with no name. A range is judged span by span."""
+        case, call, tokens = contest
+        layer = Layer("", case[0].problem, "pytorch")
+        if isinstance(kernel, HiptuneError):
+            return replace(layer, reason=kernel.detail)
+        if tokens:
+            spans = [(span.m_min, span.m) for span in kernel.result.spans] or [tokens]
+            timed = {span: self._times(contest._replace(call=call.with_rows(span[1])), kernel) for span in spans}
+            slower = frozenset(span for span, times in timed.items() if not self._keeps(times))
+            routing.install_range(case, tokens, kernel, slower)
+            times, kept = timed[spans[-1]], len(slower) < len(spans)
+        else:
+            kept = self._keeps(times := self._times(contest, kernel))
+            routing.install({case: kernel if kept else None})
+        layer = replace(layer, template=kernel.result.template, **times.model_dump())
+        return replace(layer, choice="hiptune") if kept else layer
+
+    def _keeps(self, times: Times) -> bool:
+        return self.keep_slower or times.hiptune_us < times.pytorch_us
+
+    def _times(self, contest: Contest, kernel: Kernel) -> Times:
+        ((lowered, device), call, tokens), result, cudnn = contest, kernel.result, torch.backends.cudnn
         rival = (torch.__version__, cudnn.enabled, cudnn.benchmark, cudnn.deterministic)
-        key = (result.id, call.operation.text, repr(lowered.copies), repr(rival))
+        key = (result.id, call.operation.text, repr(lowered.copies), repr(rival), repr(call.a.shape) if tokens else "")
         times = self.store.read(Times, *key)
         if times is None:
-            call = call.mapped(partial(_random, device=device))
-            ours = partial(routing.kernel_route(call, lowered, kernel), *call[1:])
+            calls = [call.mapped(partial(_random, device=device)) for _ in range(_operand_sets(contest))]
+            route = routing.kernel_route(calls[0], lowered, kernel)
+            sides = [lambda it: route(it.a, it.b, it.bias, it.addend, ""), Call.in_pytorch]
+            expected_us = result.timing.median_us if result.timing else 1
             with torch.no_grad(), torch.autocast(device.type, enabled=False):
-                us = compared_us([ours, call.in_pytorch], device, result.timing.median_us if result.timing else 1)
+                if len(calls) == 1:
+                    us = compared_us([partial(side, calls[0]) for side in sides], device, expected_us)
+                else:
+                    with torch.cuda.device(device):
+                        us = interleaved_us(sides, calls, expected_us)
             times = Times(hiptune_us=us[0], pytorch_us=us[1])
             self.store.write(times, *key)
         return times
 
 
-def _opened(device: torch.device) -> Device:
-    if device.type == "cpu":
-        return open_device("cpu", 0)
-    if device.type != "cuda":
-        raise HiptuneError(f"hiptune has no backend for the device {device}.", "unsupported")
-    return open_device("hip" if torch.version.hip else "cuda", device.index)
+def _operand_sets(contest: Contest) -> int:
+    """With few tokens the time is that of reading the weights, which in a model are never left in the cache."""
+    call, device = contest.call, contest.case[1]
+    if not contest.tokens or device.type == "cpu":
+        return 1
+    size = sum(tensor.nbytes for tensor in call.tensors)
+    return min(_MOST_SETS, ceil(2 * torch.cuda.get_device_properties(device).L2_cache_size / size))
 
 
 def _loaded(artifact: Artifact, device: torch.device) -> Kernel:
-    return load(artifact.result, lambda: artifact.source, lambda: artifact.binary, _opened(device), device.index or 0)
+    return load(artifact.result, lambda: artifact.source, lambda: artifact.binary, opened(device), device.index or 0)
 
 
 def _random(like: Tensor, device: torch.device) -> Tensor:

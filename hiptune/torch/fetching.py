@@ -4,24 +4,35 @@ from collections.abc import Collection
 from itertools import product
 
 import httpx
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+import torch
 
-from hiptune.client.connection import WAIT_SECONDS, Connection, read_answer
+from hiptune.client.connection import PROGRESS_SECONDS, Connection, read_answer
+from hiptune.client.loading import open_device
+from hiptune.devices.base import Device
 from hiptune.model.errors import HiptuneError
 from hiptune.model.job import Job, TuneRequest, TuneSettings
 from hiptune.model.problem import Problem
 from hiptune.model.result import Result
 from hiptune.model.task import Artifact
+from hiptune.torch.progress import Progress
+from hiptune.torch.reporting import brief
 from hiptune.torch.store import Store
 
 Wanted = tuple[Problem, str]  # and a device key
 
 
+def opened(device: torch.device) -> Device:
+    if device.type == "cpu":
+        return open_device("cpu", 0)
+    if device.type != "cuda":
+        raise HiptuneError(f"hiptune has no backend for the device {device}.", "unsupported")
+    return open_device("hip" if torch.version.hip else "cuda", device.index)
+
+
 def fetch(
-    wanted: Collection[Wanted], connection: Connection, settings: TuneSettings, store: Store
+    wanted: Collection[Wanted], connection: Connection, settings: TuneSettings, store: Store, progress: Progress
 ) -> dict[Wanted, Artifact | HiptuneError]:
-    answers = _tuned(wanted, connection, settings)
+    answers = _tuned(wanted, connection, settings, progress)
     found: dict[Wanted, Artifact | HiptuneError] = {}
     for (problem, device), answer in answers.items():
         kept = store.read(Artifact, problem.key, device)
@@ -36,32 +47,27 @@ def fetch(
 
 
 def _tuned(
-    wanted: Collection[Wanted], connection: Connection, settings: TuneSettings
+    wanted: Collection[Wanted], connection: Connection, settings: TuneSettings, progress: Progress
 ) -> dict[Wanted, Result | HiptuneError]:
     answers: dict[Wanted, Result | HiptuneError] = {}
     jobs: dict[Wanted, Job] = {}
-    console = Console(stderr=True)
-    columns = ("Tuning", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, disable=not (console.is_terminal or console.is_jupyter)) as bar:
-        task = bar.add_task("", total=len(wanted))
-        # The first round queues all that fits, so that a fleet's workers share it. The second one waits.
-        for waits, each in product((False, True), wanted):
-            if each in answers:
-                continue
-            try:
-                answer = jobs.get(each) or _queued(connection, each, settings)
-                if not isinstance(answer, Job):
-                    answers[each] = answer
-                elif waits:
-                    answers[each] = _awaited(connection, answer)
-                else:
-                    jobs[each] = answer
-            except HiptuneError as error:
-                if error.code == "unreachable":  # each further try could take a timeout
-                    return dict.fromkeys(wanted, error) | answers
-                if waits or error.code != "queue_full":  # by its second turn, the jobs before it have made room
-                    answers[each] = error
-            bar.update(task, completed=len(answers))
+    # The first round queues all that fits, so that a fleet's workers share it. The second one waits.
+    for waits, each in product((False, True), wanted):
+        if each in answers:
+            continue
+        try:
+            answer = jobs.get(each) or _queued(connection, each, settings)
+            if not isinstance(answer, Job):
+                answers[each] = answer
+            elif waits:
+                answers[each] = _awaited(connection, answer, progress, len(answers), len(wanted))
+            else:
+                jobs[each] = answer
+        except HiptuneError as error:
+            if error.code == "unreachable":  # each further try could take a timeout
+                return dict.fromkeys(wanted, error) | answers
+            if waits or error.code != "queue_full":  # by its second turn, the jobs before it have made room
+                answers[each] = error
     return answers
 
 
@@ -76,7 +82,10 @@ def _queued(connection: Connection, wanted: Wanted, settings: TuneSettings) -> R
     return read_answer(response, Result) if response.status_code == httpx.codes.OK else read_answer(response, Job)
 
 
-def _awaited(connection: Connection, job: Job) -> Result:
+def _awaited(connection: Connection, job: Job, progress: Progress, done: int, total: int) -> Result:
+    text = f"Tuning {done + 1} of {total}: {brief(job.problem)}"
+    progress.announce(text)
     while not job.finished:
-        job = connection.job(job.id, WAIT_SECONDS)
+        progress.show(text, (done + job.progress.fraction) / total)
+        job = connection.job(job.id, PROGRESS_SECONDS)
     return job.outcome()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import fx
 
 from hiptune.torch import ops, patterns
@@ -45,10 +46,21 @@ class Site:
         own = self.product.b.op == "get_attr" and self.product.b.target == f"{path}.weight".removeprefix(".")
         return ".".join(filter(None, (trace.name, path, "" if own else self.nodes[0].name))) or self.nodes[0].name
 
-    def rewrite(self) -> None:
+    @property
+    def is_inlined(self) -> bool:
+        return bool(self.nodes[0].meta.get("nn_module_stack"))
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether `b` is one of the model's own tensors, perhaps transposed."""
+        b = self.product.b
+        transposes = b.target in ("t", torch.t) or (b.target is getattr and b.args[1] in ("T", "mT"))
+        return bool((b.args[0] if transposes else b).op == "get_attr")
+
+    def rewrite(self, site: str) -> None:
         graph = self.anchor.graph
         with graph.inserting_before(self.anchor):
-            fused = graph.call_function(ops.product, (*self.operands, self.operation.text))
+            fused = graph.call_function(ops.product, (*self.operands, self.operation.text, site))
         self.nodes[-1].replace_all_uses_with(fused)
         for node in reversed(self.nodes):
             graph.erase_node(node)

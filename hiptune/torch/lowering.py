@@ -13,6 +13,7 @@ from hiptune.model.problem import Problem
 from hiptune.torch.operation import Call, Operation, on_meta
 
 Shape = tuple[int, ...]
+Tokens = tuple[int, int]  # the fewest and the most rows
 
 
 class Lowered(NamedTuple):
@@ -33,8 +34,10 @@ def uses_tf32(operation: Operation, dtype: torch.dtype, device: torch.device) ->
     return dtype == torch.float32 and device.type == "cuda" and allows_tf32(operation)
 
 
-def lower(call: Call, tf32: bool) -> Lowered | None:
-    """None if no problem computes the call."""
+def lower(call: Call, tf32: bool, tokens: Tokens | None = None) -> Lowered | None:
+    """None if no problem computes the call. With `tokens` it is that range, whatever rows the call has."""
+    if tokens and (call.operation.rank or call.b.ndim != 2):
+        return None
     if not call.regular or len({(tensor.dtype, tensor.device) for tensor in call.tensors}) > 1:
         return None
     call = call.mapped(on_meta)
@@ -44,11 +47,13 @@ def lower(call: Call, tf32: bool) -> Lowered | None:
             return None
     except (RuntimeError, ValueError):  # the operands do not fit each other, as PyTorch will say
         return None
-    fields, copies = _convolution(call, shape) if operation.rank else _matrices(call, shape)
+    fields, copies = _convolution(call, shape) if operation.rank else _matrices(call, shape, tokens)
     for term in call.tensors[2:]:
         if "beta" in fields:
             return None
-        if "bias" not in fields and ((operation.rank and term is call.bias) or _per_channel(operation, term, shape)):
+        own_bias = term is call.bias and (operation.rank or operation.gated)
+        one_row = tokens and term.shape == shape and term is call.addend  # in this call, but not in the others
+        if "bias" not in fields and not one_row and (own_bias or _per_channel(operation, term, shape)):
             fields["bias"] = True
             copies.append(None if term.is_contiguous() else tuple(term.shape))
         elif term.shape == shape:
@@ -81,8 +86,8 @@ def _convolution(call: Call, shape: Shape) -> tuple[dict[str, Any], list[Shape |
     return fields, [None if it.fits(call.a) else a, None if it.fits(call.b) else b]
 
 
-def _matrices(call: Call, shape: Shape) -> tuple[dict[str, Any], list[Shape | None]]:
-    linear = call.operation.kind == "linear"
+def _matrices(call: Call, shape: Shape, tokens: Tokens | None) -> tuple[dict[str, Any], list[Shape | None]]:
+    linear, gated = call.operation.kind == "linear", call.operation.gated
     a, b = call.a, call.b.mT if linear else call.b
     k, n = b.shape[-2:]
     if b.ndim == 2:  # all of a's leading axes count as rows
@@ -90,11 +95,14 @@ def _matrices(call: Call, shape: Shape) -> tuple[dict[str, Any], list[Shape | No
     else:
         batch, m = prod(shape[:-2]), shape[-2]
         a, b = a.expand(*shape[:-2], m, k), b.expand(*shape[:-2], k, n)
-    fields: dict[str, Any] = {"op": "gemm", "batch": batch, "m": m, "n": n, "k": k}
+    fields: dict[str, Any] = {"op": "gemm", "batch": batch, "m": m, "n": shape[-1], "k": k, "gated": gated}
+    fields |= {"m_min": tokens[0], "m": tokens[1]} if tokens else {}
     copies: list[Shape | None] = []
     for name, tensor, rows, columns in (("a", a, m, k), ("b", b, k, n)):
         storage = _storage(tensor, batch, rows, columns)
-        if storage:
+        if tokens and name == "a":  # which must be dense, as its strides would change with its rows
+            copies.append(None if tensor.is_contiguous() else tuple(tensor.shape))
+        elif storage:
             fields |= dict(zip((f"trans_{name}", f"ld{name}", f"stride_{name}"), storage, strict=True))
             copies.append(None)
         elif linear and name == "b":

@@ -39,6 +39,7 @@ class Operation:
     groups: int = 1
     channels_last: bool = False
     pad_end: tuple[int, ...] = ()  # empty while it equals `pad`
+    gated: bool = False  # the activation of a linear layer's first outputs multiplies as many more. It has no addend
 
     @property
     def rank(self) -> int:
@@ -52,7 +53,7 @@ class Operation:
 
     @property
     def bare(self) -> "Operation":
-        return replace(self, activation="none", in_place=False)
+        return replace(self, activation="none", in_place=False, gated=False)
 
     def strides(self, shape: Sequence[int]) -> tuple[int, ...]:
         """Those of a dense tensor in this operation's layout, which its result always has."""
@@ -76,6 +77,9 @@ class Operation:
     def finished(self, product: Tensor, addend: Tensor | None) -> Tensor:
         if addend is not None:
             product = (product + addend).to(product.dtype) if self.in_place else product + addend
+        if self.gated:
+            gate, up = product.chunk(2, -1)
+            return ACTIVATIONS[self.activation](gate) * up
         return ACTIVATIONS[self.activation](product)
 
 
@@ -107,7 +111,7 @@ class Call(NamedTuple):
         """That of a regular call's product."""
         it, a, b = self.operation, self.a.shape, self.b.shape
         if it.kind == "linear":
-            return (*a[:-1], b[0])
+            return (*a[:-1], b[0] // 2 if it.gated else b[0])
         if it.kind == "matmul":
             return (*torch.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], b[-1])
         if it.kind == "backward_weight":
@@ -121,6 +125,11 @@ class Call(NamedTuple):
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
         return Call(self.operation, *(None if tensor is None else change(tensor) for tensor in self[1:]))
+
+    def with_rows(self, rows: int) -> "Call":
+        """A meta call on one matrix `b`, with dense operands of that many rows."""
+        a, addend = (None if it is None else it.new_empty(rows, it.shape[-1]) for it in (self.a, self.addend))
+        return self._replace(a=a, addend=addend)
 
     def in_pytorch(self) -> Tensor:
         """The unfused sequence."""

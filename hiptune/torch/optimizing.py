@@ -2,35 +2,40 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import wraps
+from itertools import count
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from hiptune.client.client import Client
-from hiptune.model.errors import invalid
+from hiptune.client.kernel import Kernel
+from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.job import TuneSettings
-from hiptune.torch import reporting, routing
+from hiptune.model.problem import MAX_EXTENT, Problem
+from hiptune.torch import graphs, reporting, tallies
+from hiptune.torch.bound import Bound
 from hiptune.torch.choosing import Chooser
-from hiptune.torch.folding import prepare_weights
-from hiptune.torch.fusing import Site, find_sites
-from hiptune.torch.lowering import lower, uses_tf32
-from hiptune.torch.operation import Call
-from hiptune.torch.rehearsal import Rehearsal, Run
-from hiptune.torch.reporting import Layer, Report
-from hiptune.torch.routing import Case
+from hiptune.torch.linears import Linears
+from hiptune.torch.lowering import Tokens
+from hiptune.torch.progress import Progress
+from hiptune.torch.rehearsal import Rehearsal
+from hiptune.torch.reporting import Kept, Layer, Report
 from hiptune.torch.store import Store
-from hiptune.torch.tracing import Trace, Tracing
+
+_numbers = count()  # not random, so that a compiler's cache finds the same graphs in the next process
 
 
 def optimize(
     model: nn.Module,
     example_inputs: Tensor | Sequence[Any] | Mapping[str, Any],
     *,
+    tokens: tuple[int, int] | None = None,
+    inplace: bool = False,
     client: Client | None = None,
     budget: Mapping[str, float] | None = None,
     cache: str | os.PathLike[str] | None = None,
@@ -38,90 +43,98 @@ def optimize(
 ) -> nn.Module:
     """A copy of `model` whose convolutions and matrix products run tuned kernels, where those beat PyTorch's.
 
-    `example_inputs` is a tensor, a tuple of arguments or a mapping of keyword arguments. `budget` is that of each
-    search. `cache` is the folder that serves when the service does not. `keep_slower` uses every tuned kernel.
+    `example_inputs` is a tensor, a tuple of arguments or a mapping of keyword arguments. `tokens` has the fewest and
+    the most rows to tune linear layers for, in place of the example's. `inplace` changes and returns the model itself.
+    `budget` is that of each search. `cache` is the folder that serves when the service does not. `keep_slower` uses
+    every tuned kernel.
     """
     settings = TuneSettings.parse({} if budget is None else {"budget": budget})
+    _check(model)
+    tokens = None if tokens is None else _checked(tokens, model)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))  # whose tensors keep no count of writes
         connection = (client or stack.enter_context(Client()))._connection
-        model = _copied(model)
-        runs, untraced = _traced(model, example_inputs)
-        sites = [(trace, site) for trace in runs for site in find_sites(trace.graph, runs[trace], model.training)]
-        cases = [_cases(site, runs[trace], model.training) for trace, site in sites]
-        calls = {case: call for each in cases for case, call in each.items()}
-        chosen = Chooser(connection, settings, Store(cache), keep_slower).choose(calls)
-    layers: dict[Trace, list[Layer]] = {trace: [] for trace in runs}
-    for (trace, site), each in zip(sites, cases, strict=True):
-        name = site.name(trace)
-        found = [replace(chosen[case], name=name) for case in each]
-        layers[trace][:0] = found or [Layer(name, None, "pytorch", reason="No problem describes these operands.")]
-        if any(layer.choice == "hiptune" for layer in found):
-            site.rewrite()
-    for trace, found in layers.items():
-        if any(layer.choice == "hiptune" for layer in found):
-            _install(trace)
-    setattr(model, reporting.ATTRIBUTE, Report(tuple(layer for each in layers.values() for layer in each), untraced))
+        chooser = Chooser(connection, settings, Store(cache), keep_slower, stack.enter_context(Progress()))
+        model = model if inplace else _copied(model)
+        kept = _optimize(model, _rehearsal(model, example_inputs), chooser, tokens, inplace)
+    setattr(model, reporting.ATTRIBUTE, kept)
+    tallies.warn_again()
+    reasons = {layer.problem: layer.reason for layer in kept.report.layers if layer.problem}
+    if failed := list(filter(None, reasons.values())):
+        message = f"PyTorch runs {len(failed)} of this model's {len(reasons)} problems. {failed[0]}"
+        warnings.warn(message, tallies.FallbackWarning, stacklevel=2)
     return model
 
 
-def _copied(model: nn.Module) -> nn.Module:
+def _optimize(model: nn.Module, rehearsal: Rehearsal, chooser: Chooser, tokens: Tokens | None, inplace: bool) -> Kept:
+    prefix = f"{next(_numbers)}:"
+    graphs.prepare(model, rehearsal)
+    linears = Linears(model, rehearsal, tokens, prefix)
+    # A bound layer's own call is an op already, and so is opaque too.
+    bounds = {it: name.rpartition(".")[0] for name, it in model.named_modules() if isinstance(it, Bound)}
+    bounds |= linears.bounds
+    traced = graphs.Graphs(model, rehearsal, tokens, kept=linears.owners, opaque={*linears.members, *bounds})
+    contests = {it.case: it for it in [*traced.contests, *linears.contests]}
+    ranges = {bound: tokens or (1, bound.most_rows) for bound in bounds}
+    needed = {bound: (bound.problem(rows), bound.device) for bound, rows in ranges.items()}
+
+    kernels = chooser.kernels([*(it.needed for it in contests.values()), *needed.values()])
+    timed = chooser.progress.over("Timing against PyTorch", contests.values())
+    chosen = {it.case: chooser.choose(it, kernels[it.needed]) for it in timed}
+    torch.cuda.empty_cache()  # of the timed graphs
+
+    found = [*traced.install(chosen, prefix), *linears.install(chosen)]
+    for bound, name in bounds.items():
+        bound.serve(prefix + name, ranges[bound], kernels[needed[bound]], inplace)
+        found.append((name, [_unraced(needed[bound][0], kernels[needed[bound]])], True))
+    order = {name: at for at, (name, _) in enumerate(model.named_modules())}
+    found.sort(key=lambda site: _place(site[0], order))
+    unknown = Layer("", None, "pytorch", reason="No problem describes these operands.")
+    layers = dict.fromkeys(replace(layer, name=name) for name, each, _ in found for layer in each or [unknown])
+    return Kept(Report(tuple(layers), traced.untraced), {name: prefix + name for name, _, ours in found if ours})
+
+
+def _unraced(problem: Problem, kernel: Kernel | HiptuneError) -> Layer:
+    if isinstance(kernel, HiptuneError):
+        return Layer("", problem, "pytorch", reason=kernel.detail)
+    return Layer("", problem, "hiptune", kernel.result.template)
+
+
+def _place(name: str, order: Mapping[str, int]) -> int:
+    """That of the layer, or of the module that computes the product itself."""
+    name = name.partition("+")[0]
+    return order[name] if name in order else _place(name.rpartition(".")[0], order)
+
+
+def _check(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
         raise invalid("model", f"expected a torch.nn.Module, got {type(model).__name__}")
-    if isinstance(model, torch.jit.ScriptModule) or hasattr(model, "_orig_mod") or hasattr(model, reporting.ATTRIBUTE):
+    marks = ("_orig_mod", reporting.ATTRIBUTE)
+    if isinstance(model, torch.jit.ScriptModule) or any(hasattr(model, mark) for mark in marks):
         raise invalid(
             "model", "is already scripted, compiled or optimized; pass the plain model, and compile afterwards"
         )
+
+
+def _checked(tokens: Any, model: nn.Module) -> Tokens:
+    pair = isinstance(tokens, tuple | list) and len(tokens) == 2 and all(type(it) is int for it in tokens)
+    if not pair or not 1 <= tokens[0] <= tokens[1] <= MAX_EXTENT:
+        raise invalid("tokens", f"expected the fewest and the most rows, such as (1, 4096), got {tokens!r:.60}")
+    if model.training:
+        raise invalid("tokens", "is for inference; call eval() on the model first")
+    return tokens[0], tokens[1]
+
+
+def _copied(model: nn.Module) -> nn.Module:
     try:
         return copy.deepcopy(model)
     except Exception as error:
         raise invalid("model", f"cannot be copied: {error}") from error
 
 
-def _traced(model: nn.Module, inputs: Any) -> tuple[dict[Trace, list[Run]], dict[str, str]]:
-    """The graphs of the model, whose weights this prepares, and why some modules have none."""
+def _rehearsal(model: nn.Module, inputs: Any) -> Rehearsal:
     args = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     try:
-        rehearsal = Rehearsal(model, args, inputs if isinstance(inputs, Mapping) else {})
+        return Rehearsal(model, args, inputs if isinstance(inputs, Mapping) else {})
     except Exception as error:
         raise invalid("example_inputs", f"the model fails on them: {str(error).rstrip('.')}") from error
-    tracing, faithful = Tracing(model, rehearsal.calls), False
-    with suppress(Exception):
-        runs, faithful = rehearsal.watch(tracing.traces())
-    if not faithful:  # such as after `isinstance(x, Tensor)`, which is false while tracing
-        tracing = Tracing(model, rehearsal.calls, whole=False)
-        tracing.untraced[""] = "its graphs gave other outputs, so each layer stands alone"
-        runs, _ = rehearsal.watch(tracing.traces())
-    for identity in prepare_weights(model, runs, rehearsal.uses):
-        tracing.inline(identity)
-    return rehearsal.watch(tracing.traces())[0], tracing.untraced
-
-
-def _cases(site: Site, runs: Sequence[Run], training: bool) -> dict[Case, Call]:
-    cases = {}
-    for run in runs:
-        out, forward = run.values[site.nodes[-1]], site.call(run)
-        if not site.operation.fits(out.meta) or not lower(forward, False):
-            return {}
-        for call in [forward, *(site.gradients(run) if training else ())]:
-            if lowered := lower(call, uses_tf32(call.operation, call.a.dtype, out.device)):
-                cases[lowered, out.device] = call
-    return cases
-
-
-def _install(trace: Trace) -> None:
-    """The module gets a subclass of its own, and so keeps its attributes, methods, hooks and state's names."""
-    kind, arguments, training = type(trace.module), trace.arguments, trace.training
-    original, graph = kind.forward, type(fx.GraphModule(trace.module, trace.graph)).forward
-    what = f"{trace.name or 'the model'} with these arguments or in this mode"
-
-    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        inputs = arguments.inputs(args, kwargs)
-        if inputs is not None and (training is None or training == self.training):
-            return graph(self, *inputs)
-        if not torch.compiler.is_compiling():  # a warning would break the graph
-            routing.warn_once(what)
-        return original(self, *args, **kwargs)
-
-    forward.__code__ = forward.__code__.replace()  # or all models would share one limit on recompilations
-    trace.module.__class__ = type(kind.__name__, (kind,), {"forward": wraps(original)(forward)})

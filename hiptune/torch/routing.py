@@ -1,44 +1,50 @@
 """Sends each call to its tuned kernel, or to PyTorch. This is the hot path."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hiptune.client.kernel import Kernel, unchecked
 from hiptune.model.plan import OUT
-from hiptune.torch.lowering import Lowered, allows_tf32, lower, uses_tf32
+from hiptune.model.problem import Problem, as_range
+from hiptune.torch import tallies
+from hiptune.torch.lowering import Lowered, Tokens, allows_tf32, lower, uses_tf32
 from hiptune.torch.operation import Call, Operation, parse
-from hiptune.torch.reporting import FallbackWarning
 
 Case = tuple[Lowered, torch.device]
-Route = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
+Route = Callable[[Tensor, Tensor, Tensor | None, Tensor | None, str], Tensor]
 
 _MOST_ROUTES = 16384  # a server may see new shapes for ever
+_SLOWER = "PyTorch's kernel was timed as faster"
+
+
+class _Range(NamedTuple):
+    kernel: Kernel
+    slower: frozenset[Tokens]  # the spans in which PyTorch is to run
+
 
 _choices: dict[Case, Kernel | None] = {}  # None where PyTorch is to run
+_ranges: dict[Tokens, dict[tuple[Problem, torch.device], _Range]] = {}
 _routes: dict[tuple[Any, ...], Route] = {}
-_warned = False
+_tallies = tallies.tallies
 
 
-def install(choices: dict[Case, Kernel | None]) -> None:
-    global _warned
+def install(choices: Mapping[Case, Kernel | None]) -> None:
     _choices.update({case: kernel or _choices.get(case) for case, kernel in choices.items()})  # models share them
     _routes.clear()
-    _warned = False
+    tallies.warn_again()
 
 
-def warn_once(what: str) -> None:
-    global _warned
-    if not _warned:
-        _warned = True
-        message = f"hiptune has no kernel for {what}, so PyTorch runs it. Further fallbacks are silent."
-        warnings.warn(message, FallbackWarning, stacklevel=2)
+def install_range(case: Case, tokens: Tokens, kernel: Kernel, slower: frozenset[Tokens]) -> None:
+    known, key = _ranges.setdefault(tokens, {}), (case[0].problem, case[1])
+    known[key] = _Range(kernel, slower & known[key].slower if key in known else slower)
+    _routes.clear()
 
 
-def dispatch(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, text: str) -> Tensor:
+def dispatch(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, text: str, site: str = "") -> Tensor:
     dtype = a.dtype
     key = (
         text, dtype is torch.float32 and allows_tf32(parse(text)),
@@ -52,39 +58,61 @@ def dispatch(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, t
         if len(_routes) >= _MOST_ROUTES:
             _routes.clear()
         route = _routes[key] = _route(Call(parse(text), a, b, bias, addend))
-    return route(a, b, bias, addend)
+    return route(a, b, bias, addend, site)
 
 
-def fall_back(call: Call, why: str = "") -> Tensor:
-    if not _warned:
-        operation, dtype, device = call.operation, call.a.dtype, call.a.device
-        name = f"{operation.kind} convolution" if operation.rank else operation.kind
-        tf32 = ", with TF32," if uses_tf32(operation, dtype, device) else ""
-        shapes = ", ".join(f"{list(tensor.shape)}" for tensor in call.tensors)
-        strides = f" and first strides {call.a.stride()}" if call.a.layout == torch.strided else ""
-        warn_once(f"a {name} of {dtype}{tf32} on {device} with shapes {shapes}{why or strides}")
-    return call.operation.laid_out(call.in_pytorch())
+def fall_back(call: Call, site: str, reason: str = "", miss: tallies.Miss | None = None) -> Tensor:
+    out = call.operation.laid_out(call.in_pytorch())
+    tallies.fall_back(site, (reason or _untuned(call)) if _choices or _ranges else tallies.EXPORTED, miss)
+    return out
+
+
+def _untuned(call: Call) -> str:
+    operation, dtype, device = call.operation, call.a.dtype, call.a.device
+    name = f"{operation.kind} convolution" if operation.rank else operation.kind
+    tf32 = ", with TF32," if uses_tf32(operation, dtype, device) else ""
+    shapes = ", ".join(f"{list(tensor.shape)}" for tensor in call.tensors)
+    strides = f" and first strides {call.a.stride()}" if call.a.layout == torch.strided else ""
+    return f"Nothing was tuned for a {name} of {dtype}{tf32} on {device} with shapes {shapes}{strides}."
 
 
 def _route(call: Call) -> Route:
     operation, device = call.operation, call.a.device
-    lowered = lower(call, uses_tf32(operation, call.a.dtype, device))
-    if lowered is None or (lowered, device) not in _choices:
-        return lambda *tensors: fall_back(Call(operation, *tensors))
-    if kernel := _choices[lowered, device]:
-        return kernel_route(call, lowered, kernel)
-    return lambda *tensors: operation.laid_out(Call(operation, *tensors).in_pytorch())
+    tf32, rows = uses_tf32(operation, call.a.dtype, device), prod(call.a.shape[:-1])
+    exact, reason = lower(call, tf32), _untuned(call)
+    if exact and (kernel := _choices.get((exact, device))):
+        return kernel_route(call, exact, kernel)
+    slower = f"{_SLOWER}." if exact and (exact, device) in _choices else None
+    for tokens, known in _ranges.items():
+        if not (lowered := lower(call, tf32, tokens)) or not (found := known.get((lowered.problem, device))):
+            continue
+        if not tokens[0] <= rows <= tokens[1]:
+            reason = tallies.outside(tokens)
+        elif lost := [span for span in found.slower if span[0] <= rows <= span[1]]:
+            slower = f"{_SLOWER} for {lost[0][0]} to {lost[0][1]} rows."
+        else:
+            return kernel_route(call, lowered, found.kernel)
+
+    def in_pytorch(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, site: str) -> Tensor:
+        call = Call(operation, a, b, bias, addend)
+        if slower is None:
+            return fall_back(call, site, reason, exact and (exact.problem, device))
+        tallies.count(site, slower)
+        return operation.laid_out(call.in_pytorch())
+
+    return in_pytorch
 
 
 def kernel_route(call: Call, lowered: Lowered, kernel: Kernel) -> Route:
     """Serves calls whose tensors have the dtypes, devices and layouts of this one's."""
-    operation = call.operation
+    operation, shape = call.operation, call.shape
     framework, launch = unchecked(kernel, call.a)
-    empty = framework.allocator(lowered.shape, operation.strides(lowered.shape), call.a.dtype)
+    rows = [prod(shape[:-1])] if as_range(lowered.problem) else []
+    empty = framework.allocator(shape, operation.strides(shape), call.a.dtype)
     first, second, *terms = (operand.name for operand in kernel.result.operands[:-1])
     alignment = max(operand.alignment for operand in kernel.result.operands)
 
-    def run(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None) -> Tensor:
+    def run(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, site: str) -> Tensor:
         addresses = {first: a.data_ptr(), second: b.data_ptr()}
         if bias is not None:
             addresses[terms[0]] = bias.data_ptr()
@@ -92,15 +120,18 @@ def kernel_route(call: Call, lowered: Lowered, kernel: Kernel) -> Route:
             addresses[terms[-1]] = addend.data_ptr()
         for address in addresses.values():
             if address % alignment:
-                return fall_back(Call(operation, a, b, bias, addend), f" at addresses not aligned to {alignment} bytes")
+                reason = f"An operand's address is not a multiple of {alignment} bytes."
+                return fall_back(Call(operation, a, b, bias, addend), site, reason)
         out = empty()
         addresses[OUT] = out.data_ptr()
-        launch(addresses)
+        launch(addresses, *rows)
+        _tallies[site].tuned += 1
         return out
 
-    def run_on_copies(*tensors: Tensor | None) -> Tensor:
+    def run_on_copies(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, site: str) -> Tensor:
         shapes = iter(lowered.copies)
-        return run(*(None if tensor is None else _dense(operation, tensor, next(shapes)) for tensor in tensors))
+        a, b, bias, addend = (it if it is None else _dense(operation, it, next(shapes)) for it in (a, b, bias, addend))
+        return run(a, b, bias, addend, site)
 
     return run_on_copies if any(lowered.copies) else run
 

@@ -1,12 +1,14 @@
 import ctypes
 import warnings
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hiptune.client.kernel import Kernel
+from hiptune.model.problem import as_range
 from tests import oracle
 from tests.service.running import no_settings_from_outside, server  # noqa: F401
 
@@ -19,13 +21,19 @@ def oracle_kernel(problem, launches):
         strides = [stride * operand.dtype.size for stride in operand.strides]
         return np.ndarray(operand.shape, oracle.TYPES[operand.dtype], memory, 0, strides)
 
-    def launcher(addresses, stream):
-        launches[problem] += 1
+    def launcher(problem, whole, addresses, stream):
+        launches[whole] += 1
         inputs = {operand.name: array(operand, addresses[operand.name]) for operand in problem.inputs}
         array(problem.output, addresses["out"])[...] = oracle.compute(problem, inputs)
 
     plan = {"operands": problem.operands, "workspace_bytes": 0, "template": "oracle", "timing": None}
-    return Kernel(SimpleNamespace(id=problem.key, problem=problem, packed_bytes=0, **plan), [launcher], None)
+    result = SimpleNamespace(id=problem.key, problem=problem, packed_bytes=0, spans=(), **plan)
+    if not as_range(problem):
+        return Kernel(result, [partial(launcher, problem, problem)], None)
+    middle = (problem.m_min + problem.m) // 2
+    result.spans = [SimpleNamespace(m_min=problem.m_min, m=middle), SimpleNamespace(m_min=middle + 1, m=problem.m)]
+    spans = SimpleNamespace(at=lambda m: ([partial(launcher, problem.at(m), problem)], 0))
+    return Kernel(result, [], None, spans=spans)
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +43,7 @@ def _no_choices_from_other_tests(monkeypatch):
 
     torch.manual_seed(0)
     monkeypatch.setattr(routing, "_choices", {})
+    monkeypatch.setattr(routing, "_ranges", {})
     warnings.simplefilter("error", FallbackWarning)
 
 
@@ -50,13 +59,12 @@ def optimize(monkeypatch, tmp_path, launches):
     import hiptune.torch
     from hiptune.torch.choosing import Chooser
 
-    monkeypatch.setattr(
-        Chooser, "_kernels", lambda _, cases: {it: oracle_kernel(it[0].problem, launches) for it in cases}
-    )
+    monkeypatch.setattr(Chooser, "kernels", lambda _, needed: {it: oracle_kernel(it[0], launches) for it in needed})
     monkeypatch.setattr("hiptune.torch.timing._TURNS", 1)
 
-    def optimize(model, *inputs, keep_slower=True):
-        optimized = hiptune.torch.optimize(model, inputs, cache=tmp_path, keep_slower=keep_slower)
+    def optimize(model, *inputs, keep_slower=True, **options):
+        example = inputs[0] if isinstance(inputs[0], dict) else inputs
+        optimized = hiptune.torch.optimize(model, example, cache=tmp_path, keep_slower=keep_slower, **options)
         launches.clear()
         return optimized
 

@@ -20,7 +20,7 @@ PROBLEMS = [{"op": "transform", "k": k} for k in (4, 5)]
 def tuned(service, token=None):
     with closing(Connection(str(service.http.base_url), token)) as link:
         wanted = [(parse_problem(each), AMD.device.key) for each in PROBLEMS]
-        return list(fetching._tuned(wanted, link, TuneSettings()).values())
+        return list(fetching._tuned(wanted, link, TuneSettings(), fetching.Progress()).values())
 
 
 def test_a_model_with_more_problems_than_the_queue_holds_gets_them_all(location):

@@ -3,6 +3,7 @@
 import copy
 import random
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_batch_norm_is_folded_in_a_copy(layer, kind, shape, optimize):
     model, x = nn.Sequential(layer(), norm(kind(6))).eval(), randn(shape)
     before = copy.deepcopy(model.state_dict())
     ours = optimize(model, x)
-    assert list(ours.state_dict()) == ["0.weight", "0.bias"]
+    assert [name for name, _ in ours.named_parameters()] == ["0.weight", "0.bias"]
     assert_same(ours, model, x)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert type(model) is nn.Sequential
@@ -187,7 +188,7 @@ def test_folding_rounds_once(optimize):
 def test_batch_norm_stays_where_folding_would_show(function, optimize):
     model = Fn(function, fc=nn.Linear(4, 4), norm=norm(nn.BatchNorm1d(4))).eval()
     ours = optimize(model, randn(4, 4))
-    assert ours.state_dict().keys() == model.state_dict().keys()
+    assert type(ours.norm) is nn.BatchNorm1d
     assert_same(ours, model, randn(4, 4))
 
 
@@ -263,6 +264,62 @@ def test_other_arguments_run_the_original_forward(optimize, launches):
     torch.testing.assert_close(ours(x, None, True), model(x, None, True))
 
 
+class Optional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block, self.conv, self.fc = Block(), nn.Conv2d(8, 8, 1), nn.Linear(4, 4)
+
+    def forward(self, x, mask=None):
+        y = self.fc(self.conv(self.block(x)).relu())
+        return y if mask is None else y * mask
+
+
+@pytest.mark.parametrize("masks", [(None, torch.ones(1) * 2), (torch.ones(1) * 2, None)])
+def test_other_arguments_leave_the_inner_layers_their_kernels(masks, optimize, launches):
+    model, x = Optional().eval(), images(2, 8, 4, 4)
+    ours = optimize(model, x, masks[0])
+    for mask in masks:
+        torch.testing.assert_close(ours(x, mask), model(x, mask))
+    assert {name: (it.tuned, it.fallen_back) for name, it in hiptune_torch.report(ours).calls.items()} == dict.fromkeys(
+        ["block.conv", "conv", "fc"], (2, 0)
+    )
+
+
+def test_a_hook_that_comes_later_runs(optimize):
+    model, x = Block().eval(), images(2, 8, 4, 4)
+    ours = optimize(model, x)
+    for each in (ours, model):
+        each.relu.register_forward_hook(lambda module, inputs, output: -output)
+    with pytest.warns(hiptune_torch.FallbackWarning, match="A hook was added"):
+        assert_same(ours, model, x)
+
+
+@pytest.mark.parametrize(
+    ("call", "rank"), [(lambda up, x, size: up(x, size), 2), (lambda up, x, size: up(x, output_size=list(size)), 3)]
+)
+def test_a_transposed_convolution_takes_an_output_size(call, rank, optimize, launches):
+    up = getattr(nn, f"ConvTranspose{rank}d")(2, 3, 3, 2)
+    model, x = Fn(lambda m, x: call(m.up, x, (8,) * rank).relu(), up=up).eval(), randn(1, 2, *[3] * rank)
+    ours = optimize(model, x)
+    assert_same(ours, model, x)
+    assert [it.input for it in launches] == [(8,) * rank]
+    with pytest.warns(hiptune_torch.FallbackWarning):
+        assert_same(ours.up, up, x)
+
+
+def test_an_object_in_the_example_is_left_as_it_was(optimize, launches):
+    def remembering(m, x, memory):
+        memory.rows = torch.cat([memory.rows, m.block(x)])
+        return memory.rows
+
+    model, x = Fn(remembering, block=Block()).eval(), images(1, 8, 4, 4)
+    memory = SimpleNamespace(rows=(before := model.block(x)))
+    ours = optimize(model, x, memory)
+    assert memory.rows is before
+    torch.testing.assert_close(ours(x, memory), model(x, SimpleNamespace(rows=before)))
+    assert [(it.beta, it.activation) for it in launches] == [(1, "relu")]
+
+
 def test_bad_input_is_named(optimize):
     model, x = nn.Linear(4, 4), randn(2, 4)
     for call, message in [
@@ -270,6 +327,8 @@ def test_bad_input_is_named(optimize):
         (lambda: optimize(optimize(model, x), x), "model: is already"),
         (lambda: optimize(model, randn(2, 5)), "example_inputs: the model fails on them: mat1"),
         (lambda: hiptune_torch.optimize(model, x, budget={"minutes": 1}), "budget.minutes: unknown field"),
+        (lambda: optimize(model, x, tokens=(1, 8)), "tokens: is for inference"),
+        *((lambda it=it: optimize(model, x, tokens=it), "tokens: expected") for it in (8, (0, 8), (8, 1), (1, 8.0))),
         (lambda: hiptune_torch.report(model), "model: only a model that"),
     ]:
         with pytest.raises(HiptuneError, match=message):

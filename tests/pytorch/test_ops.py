@@ -89,7 +89,7 @@ def test_the_faster_side_runs(optimize, launches, monkeypatch):
 
 
 def test_tf32_follows_the_switches_at_each_call(optimize, launches, monkeypatch):
-    for module in ("routing", "optimizing"):  # as on a GPU
+    for module in ("routing", "choosing"):  # as on a GPU
         monkeypatch.setattr(f"hiptune.torch.{module}.uses_tf32", lambda it, *_: lowering.allows_tf32(it))
     ours = optimize(network().eval(), x := images(2, 8, 4, 4))
     ours(x)
