@@ -56,7 +56,7 @@ def measure(client: Client, fields: dict, operation: Operation, theirs: Callable
         a, b = a[0], b[0]
     routing.install({(lower(Call(operation, a, b), False), a.device): kernel})
     calls = [partial(theirs, a, b), partial(kernel, a, b), partial(ops.product, a, b, None, None, operation.text)]
-    pytorch, ours, op = in_turns([partial(_host_us, call, gpu) for call in calls], _TURNS if gpu else 1)
+    pytorch, ours, op = in_turns([partial(host_us, call, gpu) for call in calls], _TURNS if gpu else 1)
     launches = kernel.result.launches
     maps = sum(arg.kind == "tensor_map" for launch in launches for arg in launch.args)
     label = f"{problem.op}, {kernel.result.template}"
@@ -67,7 +67,7 @@ def measure(client: Client, fields: dict, operation: Operation, theirs: Callable
     return all(met)
 
 
-def _host_us(call: Callable[[], object], gpu: bool) -> float:
+def host_us(call: Callable[[], object], gpu: bool) -> float:
     if gpu:
         torch.cuda.synchronize()
     count, start = _CALLS if gpu else 1, time.perf_counter_ns()

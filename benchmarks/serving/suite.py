@@ -41,7 +41,7 @@ TARGETS = [
 ]
 TARGETS += [Target("the 35 problems, mean", list(_GOALS), mean, 1.25), Target("skewed, worst", [_SKEWED], worst, 1.0)]
 # Of a bf16 result: the largest error over the largest value. Experts also round their hidden values and their outputs.
-_ERROR_LIMITS = {"gemm": 8e-3, "grouped_gemm": 8e-3, "moe": 1.6e-2}
+ERROR_LIMITS = {"gemm": 8e-3, "grouped_gemm": 8e-3, "moe": 1.6e-2}
 _PEERS = {"pytorch": "PyTorch µs", "humming": "Humming µs", "liger": "Liger µs"}
 _HEADER = f"{'problem':<28}  ours µs{''.join(f'{it:>12}' for it in _PEERS.values())}  speed-up    error  tune s  trials"
 
@@ -96,7 +96,7 @@ def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None)
     tuning_seconds = max(time.monotonic() - started, result.search.seconds)
     kernel, rivals, place = client.kernel(problem), peers(problem), "cpu" if device.backend == "cpu" else "cuda"
     sets = [random_operands(problem, place, row.kind == _SKEWED) for _ in range(operand_sets(problem, device))]
-    sides = [[_ours(kernel, it) for it in sets], *([peer(problem, it) for it in sets] for peer in rivals.values())]
+    sides = [[bound_call(kernel, it) for it in sets], *([peer(problem, it) for it in sets] for peer in rivals.values())]
     wrong_by = error(problem, sets[0], sides[0][0]())
     ours_us, *peers_us = times_us(sides, place, result.timing.median_us)
     shown = {name: f"{us:.1f}" for name, us in zip(rivals, peers_us, strict=True)}
@@ -107,12 +107,12 @@ def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None)
         flush=True,
     )
     return Measurement(
-        row.name, row.kind, ours_us, min(peers_us), None, wrong_by, wrong_by <= _ERROR_LIMITS[problem.op],
+        row.name, row.kind, ours_us, min(peers_us), None, wrong_by, wrong_by <= ERROR_LIMITS[problem.op],
         tuning_seconds, result.search.trials, result.template, result.config,
     )  # fmt: skip
 
 
-def _ours(kernel: Kernel, operands: Operands) -> Call:
+def bound_call(kernel: Kernel, operands: Operands) -> Call:
     others = dict(operands)
     layer = kernel.bind(**{name: others.pop(name) for name in kernel.result.problem.constant_operands})
     return lambda: layer(**others)
