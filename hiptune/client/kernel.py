@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from hiptune.client.caller import Caller, Launch, Packed
 from hiptune.client.frameworks import Array, Framework, framework_for
 from hiptune.client.spans import REMEMBERED_COUNTS, Spans
-from hiptune.devices.base import Launcher, Module
+from hiptune.devices.base import TOKENS, Launcher, Module
 from hiptune.model.errors import invalid
 from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE
 from hiptune.model.result import Result
@@ -140,4 +140,5 @@ def _launch(
     further, workspace_bytes = spans.at(m) if spans and m else ([], result.workspace_bytes)
     packing = {PACKED_WEIGHTS: result.packed_bytes} if result.packed_bytes and not packed else {}
     launch = framework.launcher([*launchers, *further], {WORKSPACE: workspace_bytes} | packing)
-    return (lambda addresses: launch(addresses | {PACKED_WEIGHTS: packed.address})) if packed else launch
+    more = ({PACKED_WEIGHTS: packed.address} if packed else {}) | ({TOKENS: m} if m else {})
+    return (lambda addresses: launch(addresses | more)) if more else launch

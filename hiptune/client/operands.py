@@ -1,7 +1,6 @@
 """Checking that an array is what a plan expects. A kernel trusts its pointers, so this is the only guard."""
 
 from hiptune.client.frameworks import Array, Framework, Layout
-from hiptune.client.spans import REMEMBERED_COUNTS
 from hiptune.model.errors import invalid
 from hiptune.model.plan import Operand
 
@@ -20,7 +19,8 @@ class Slot:
         self._alignment = operand.alignment
         self._m_axes = {len(form.shape): form.m_axis for form in self.forms if form.m_axis is not None}
         self._framework = framework
-        self._accepted: dict[int | None, Layout] = {}
+        self._accepted: Layout | None = None
+        self._accepted_row: Layout | None = None
 
     def rows(self, array: Array) -> int | None:
         """The count of tokens in an operand of a range. With None, `address` will say what is wrong."""
@@ -37,18 +37,30 @@ class Slot:
             layout = self._framework.layout(array)
         except RuntimeError as error:  # sparse and nested tensors have no strides
             raise invalid(self.name, f"expected a dense tensor: {str(error).rstrip('.')}") from error
-        if not self._m_axes:
-            m = None
-        if layout != self._accepted.get(m):
-            self._check(array, m)
-            if len(self._accepted) >= REMEMBERED_COUNTS:
-                self._accepted.clear()
-            self._accepted[m] = layout
+        if self._m_axes:
+            self._check_rows(array, layout, m)
+        elif layout != self._accepted:
+            self._check(array, None)
+            self._accepted = layout
         address = self._framework.address(array)
         if address % self._alignment and m != 0:
             cause = f"needs an alignment of {self._alignment} bytes, but its address is {address:#x}"
             raise invalid(self.name, f"{cause}; pass a copy")
         return address
+
+    def _check_rows(self, array: Array, layout: Layout, m: int | None) -> None:
+        """A layout that is right with several rows is right with any count of them."""
+        device, dtype, shape, strides = layout
+        extents = list(shape)
+        if m and len(extents) in self._m_axes:
+            extents[self._m_axes[len(extents)]] -= m
+        general = device, dtype, extents, strides
+        if general != self._accepted and not (m == 1 and layout == self._accepted_row):
+            self._check(array, m)
+            if m == 1:  # whose stride may be anything
+                self._accepted_row = layout
+            elif m:
+                self._accepted = general
 
     def _check(self, array: Array, m: int | None) -> None:
         device, dtype, shape, strides = self._framework.describe(array)

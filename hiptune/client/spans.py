@@ -1,7 +1,7 @@
 """Finds the launches of a call to a range's kernel."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from functools import lru_cache
 
 from hiptune.devices.base import Launcher, Module
 from hiptune.model.errors import invalid
@@ -11,18 +11,16 @@ REMEMBERED_COUNTS = 512
 
 
 class Spans:
-    """All the kernels that are bound from one share it, so a count of tokens is worked out once for a whole model."""
+    """All the kernels that are bound from one share it."""
 
     def __init__(self, result: Result, modules: Sequence[Module]) -> None:
-        self._result, self._modules = result, modules
-        self.at = lru_cache(REMEMBERED_COUNTS)(self._at)
-        for span in result.spans:  # a driver may load a kernel only when it is asked for, and wait for the device then
-            self.at(span.m)
+        self._first, self._ends = result.spans[0].m_min, [span.m for span in result.spans]
+        self._launches = [
+            (list(map(modules[span.module].launcher, span.launches)), span.workspace_bytes) for span in result.spans
+        ]
 
-    def _at(self, m: int) -> tuple[list[Launcher], int]:
+    def at(self, m: int) -> tuple[list[Launcher], int]:
         """The launchers for `m` tokens, and the bytes of workspace that they need."""
-        first, last = self._result.spans[0].m_min, self._result.spans[-1].m
-        if not first <= m <= last:
-            raise invalid("m", f"this kernel serves {first} to {last} tokens, got {m}")
-        span = self._result.nearest_span(m)
-        return [self._modules[span.module].launcher(launch.at(m)) for launch in span.launches], span.workspace_bytes
+        if not self._first <= m <= self._ends[-1]:
+            raise invalid("m", f"this kernel serves {self._first} to {self._ends[-1]} tokens, got {m}")
+        return self._launches[bisect_left(self._ends, m)]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # pydantic would double the time that each compiler's process
 
 # Runs one launch, given the address of each buffer by name and a stream handle.
 Launcher = Callable[[Mapping[str, int], int], None]
+# Beside the addresses, a call to a range may have its count of tokens under this name, for the rules `by_m`.
+TOKENS = "count of tokens"
 
 
 class CompileError(Exception):

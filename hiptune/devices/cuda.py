@@ -12,12 +12,12 @@ from hiptune.devices import targets, tensor_map
 from hiptune.devices.base import Device, DeviceError
 from hiptune.devices.gpu import Api, Encoder, Enqueue, GpuDevice
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import Launch, TensorMapArg
+from hiptune.model.plan import Dim3, Launch, TensorMapArg
 
 _PORTABLE_CLUSTER_BLOCKS = 8
 _DEFAULT_STACK_BYTES = 1024
-_REMEMBERED_MAPS = 64  # for each argument; weights stay where they are while other operands move
-_REMEMBERED_STREAMS = 64
+_REMEMBERED_MAPS = 256  # for each argument; weights stay where they are while other operands move
+_REMEMBERED_CONFIGS = 256  # each has a stream and a grid
 
 
 def _explain(status: Any) -> str:
@@ -86,16 +86,16 @@ class CudaDevice(GpuDevice):
     def prepare(self, function: Any, launch: Launch) -> Enqueue:
         self._opt_in(function, launch)
         context, get_context = int(self._context), driver.cuCtxGetCurrent
-        launch_plain = partial(driver.cuLaunchKernel, function, *launch.grid, *launch.block, launch.shared_bytes)
-        config_on = lru_cache(maxsize=_REMEMBERED_STREAMS)(partial(_extended_config, launch))
+        block = (*launch.block, launch.shared_bytes)
+        config_of = lru_cache(maxsize=_REMEMBERED_CONFIGS)(partial(_extended_config, launch))
 
-        def enqueue(pointers: int, stream: int) -> None:
+        def enqueue(pointers: int, grid: Dim3, stream: int) -> None:
             if int(get_context()[1] or 0) != context:
                 with self.current():
-                    return enqueue(pointers, stream)
-            config = config_on(stream)
+                    return enqueue(pointers, grid, stream)
+            config = config_of(grid, stream)
             if config is None:
-                (status,) = launch_plain(stream, pointers, 0)
+                (status,) = driver.cuLaunchKernel(function, *grid, *block, stream, pointers, 0)
             else:
                 (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
             if status:
@@ -108,12 +108,14 @@ class CudaDevice(GpuDevice):
         self.call(driver.cuCtxSetLimit, driver.CUlimit.CU_LIMIT_STACK_SIZE, _DEFAULT_STACK_BYTES)
 
     def tensor_maps(self, arg: TensorMapArg) -> Encoder:
-        encode = tensor_map.encoder(arg)
+        encode, context = tensor_map.encoder(arg), int(self._context)
 
         @lru_cache(maxsize=_REMEMBERED_MAPS)
-        def remembered(address: int) -> tensor_map.Encoded:
+        def remembered(address: int, m: int | None) -> tensor_map.Encoded:
+            if int(driver.cuCtxGetCurrent()[1] or 0) == context:
+                return encode(address, m)
             with self.current():
-                return encode(address)
+                return encode(address, m)
 
         return remembered
 
@@ -128,7 +130,7 @@ class CudaDevice(GpuDevice):
             self.call(driver.cuFuncSetAttribute, function, large_clusters, 1)
 
 
-def _extended_config(launch: Launch, stream: int) -> Any:
+def _extended_config(launch: Launch, grid: Dim3, stream: int) -> Any:
     """None for a launch that the plain call can make."""
     attributes, names = [], driver.CUlaunchAttributeID
     if launch.cluster != (1, 1, 1):
@@ -143,7 +145,7 @@ def _extended_config(launch: Launch, stream: int) -> Any:
     if not attributes:
         return None
     config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
     config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
     config.attrs, config.numAttrs = attributes, len(attributes)

@@ -1,28 +1,29 @@
 """What HIP and CUDA have in common, which is nearly everything but the names of their calls."""
 
 import ctypes
+import struct
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache
 from math import prod
 from operator import itemgetter
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hiptune.devices.backends import compiler
-from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
+from hiptune.devices.base import TOKENS, Device, DeviceError, Graph, Launcher, Module
 from hiptune.devices.entry import ENTRY, entry_name
 from hiptune.devices.limits import check_launch
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import Launch, ScalarArg, TensorMapArg
+from hiptune.model.plan import Dim3, Launch, ScalarArg, TensorMapArg
 
 Call = Callable[..., tuple[Any, ...]]  # gives a status, where 0 is success, and then its results
-Enqueue = Callable[[int, int], None]  # takes the address of a kernel's argument pointers, and a stream
+Enqueue = Callable[[int, Dim3, int], None]  # takes the address of a kernel's argument pointers, a grid and a stream
 
 _NON_BLOCKING_STREAM = 1
-_REMEMBERED_ARGUMENTS = 256  # for each launch; an allocator hands out the same few addresses again and again
+_REMEMBERED_ARGUMENTS = 1024  # for each launch; an allocator hands out the same few addresses again and again
 
 # A chain of dependent instructions that keeps a stream busy for a few hundred µs and touches no memory.
 # It reads no clock, because RDNA3's counter wraps at 20 bits.
@@ -40,7 +41,7 @@ class TensorMap(Protocol):
     address: int  # on the host, for as long as this object lives
 
 
-Encoder = Callable[[int], TensorMap]  # takes a tensor's address
+Encoder = Callable[[int, int | None], TensorMap]  # takes a tensor's address, and the count that its rule follows
 
 
 # HIP's and CUDA's name for each call. Both give it the same arguments, in the same order.
@@ -199,22 +200,52 @@ class GpuDevice(Device):
         return self.load(compiler(self.info.backend).compile_cached(_DELAY_SOURCE, self.info.target)).launcher(_DELAY)
 
 
-class _Arguments:
+class _Arguments(NamedTuple):
     """One launch's arguments at given addresses. They never change, so threads may share them."""
 
-    def __init__(self, launch: Launch, addresses: Mapping[str, int], encoders: Mapping[int, Encoder]) -> None:
-        values = [it.value if it.kind == "scalar" else addresses[it.name] + it.offset for it in launch.args]
-        self._maps = {slot: encode(values[slot]) for slot, encode in encoders.items()}
-        # One array holds the values, in two words each as a complex128 needs, and then the pointers to them.
-        # hip-python's own packing is unsafe.
-        count = len(values)
-        self._words = words = (ctypes.c_int64 * (3 * count))()
-        start = ctypes.addressof(words)
-        words[: 2 * count] = [word for value in values for word in (value, value >> 64)]
-        words[2 * count :] = list(range(start, start + 16 * count, 16))
-        for slot, encoded in self._maps.items():
-            words[2 * count + slot] = encoded.address
-        self.pointers = start + 16 * count if count else 0
+    pointers: int
+    grid: Dim3
+    memory: object  # that the pointers lead to
+
+
+class _Packer:
+    """A range's count of tokens may be new at every call, so all that stays the same is laid out beforehand.
+
+    One array holds the values, in two words each as a complex128 needs, and then the pointers to them. hip-python's own
+    packing is unsafe.
+    """
+
+    def __init__(self, device: GpuDevice, launch: Launch) -> None:
+        self._launch, slots = launch, list(enumerate(launch.args))
+        self.names = list({it.name for it in launch.args if it.kind != "scalar"})
+        place = self.names.index
+        self._buffers = [(2 * slot, place(it.name), it.offset) for slot, it in slots if it.kind == "buffer"]
+        self._rules = [(2 * slot, it.by_m) for slot, it in slots if it.kind == "scalar" and it.by_m]
+        self._maps = [
+            (2 * len(slots) + slot, place(it.name), it.offset, it.by_m, device.tensor_maps(it))
+            for slot, it in slots
+            if it.kind == "tensor_map"
+        ]
+        values = (it.value if it.kind == "scalar" else 0 for it in launch.args)
+        self._array = ctypes.c_int64 * (3 * len(slots))
+        self._constants = self._array(*(word for value in values for word in (value, value >> 64)))
+        self._pointers = struct.Struct(f"{len(slots)}Q")
+
+    def pack(self, addresses: Sequence[int], m: int | None) -> _Arguments:
+        """`addresses` are those of `names`."""
+        words = self._array.from_buffer_copy(self._constants)
+        start, values_bytes = ctypes.addressof(words), 2 * self._pointers.size
+        self._pointers.pack_into(words, values_bytes, *range(start, start + values_bytes, 16))
+        for word, place, offset in self._buffers:
+            words[word] = addresses[place] + offset
+        if m:
+            for word, rule in self._rules:
+                words[word] = rule.at(m)
+        maps = []
+        for word, place, offset, by_m, encode in self._maps:
+            maps.append(encode(addresses[place] + offset, m if by_m else None))
+            words[word] = maps[-1].address
+        return _Arguments(start + values_bytes if values_bytes else 0, self._launch.grid_at(m), (words, maps))
 
 
 class GpuModule(Module):
@@ -239,19 +270,14 @@ class GpuModule(Module):
         device.check_function(function, launch)
         enqueue = device.prepare(function, launch)
 
-        encoders = {
-            slot: device.tensor_maps(arg) for slot, arg in enumerate(launch.args) if isinstance(arg, TensorMapArg)
-        }
-        names = list({arg.name for arg in launch.args if not isinstance(arg, ScalarArg)})
+        packer = _Packer(device, launch)
+        names, packed = packer.names, lru_cache(_REMEMBERED_ARGUMENTS)(packer.pack)
         select = itemgetter(*names) if len(names) > 1 else lambda addresses: tuple(addresses[it] for it in names)
 
-        @lru_cache(maxsize=_REMEMBERED_ARGUMENTS)
-        def packed(addresses: tuple[int, ...]) -> _Arguments:
-            return _Arguments(launch, dict(zip(names, addresses, strict=True)), encoders)
-
         def run(addresses: Mapping[str, int], stream: int) -> None:
-            arguments = packed(select(addresses))  # held until the driver has read it, whatever other threads evict
-            enqueue(arguments.pointers, stream)
+            # They are held until the driver has read them, whatever other threads evict.
+            arguments = packed(select(addresses), addresses.get(TOKENS))
+            enqueue(arguments.pointers, arguments.grid, stream)
 
         return run
 

@@ -14,7 +14,7 @@ from hiptune.devices.backends import compiler
 from hiptune.devices.base import Device, DeviceError, Launcher
 from hiptune.devices.gpu import Api, Enqueue, GpuDevice
 from hiptune.model.device import DeviceInfo
-from hiptune.model.plan import BufferArg, Launch, ScalarArg
+from hiptune.model.plan import BufferArg, Dim3, Launch, ScalarArg
 
 rocm_libraries.share_with_pytorch()
 
@@ -106,14 +106,14 @@ class HipDevice(GpuDevice):
 
     def prepare(self, function: Any, launch: Launch) -> Enqueue:
         ordinal, get_device, launch_kernel = self._ordinal, hip.hipGetDevice, hip.hipModuleLaunchKernel
-        geometry = (*launch.grid, *launch.block, launch.shared_bytes)
+        block = (*launch.block, launch.shared_bytes)
 
-        def enqueue(pointers: int, stream: int) -> None:
+        def enqueue(pointers: int, grid: Dim3, stream: int) -> None:
             if get_device()[1] == ordinal:
-                (status,) = launch_kernel(function, *geometry, stream, pointers, None)
+                (status,) = launch_kernel(function, *grid, *block, stream, pointers, None)
             else:
                 with self.current():
-                    (status,) = launch_kernel(function, *geometry, stream, pointers, None)
+                    (status,) = launch_kernel(function, *grid, *block, stream, pointers, None)
             if status:
                 raise DeviceError(f"cannot launch {launch.kernel}: {_explain(status)}")
 

@@ -1,6 +1,7 @@
 """Builds a `CUtensorMap` from a plan's description of one."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,13 +12,14 @@ from hiptune.devices.base import DeviceError
 from hiptune.model.plan import TENSOR_MAP_TYPES, TensorMapArg
 
 _SIZE, _ALIGNMENT = 128, 64
+_Memory = ctypes.c_char * (_SIZE + _ALIGNMENT)
 
 
 class Encoded:
     """Owns a map's memory. The bindings' own type lacks the alignment that the driver asks for."""
 
     def __init__(self) -> None:
-        self._memory = ctypes.create_string_buffer(_SIZE + _ALIGNMENT)
+        self._memory = _Memory()
         self.address = -(-ctypes.addressof(self._memory) // _ALIGNMENT) * _ALIGNMENT
 
 
@@ -30,8 +32,8 @@ def _array(kind: Any, values: Sequence[int]) -> Any:
     return (kind * len(values))(*values)
 
 
-def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
-    """Takes the tensor's address on the device. A context must be current."""
+def encoder(arg: TensorMapArg) -> Callable[[int, int | None], Encoded]:
+    """Takes the tensor's address on the device, and any count of tokens. A context must be current."""
     if arg.dtype not in TENSOR_MAP_TYPES:
         raise DeviceError(f"cannot make a tensor map of {arg.name}: its elements are {arg.dtype}")
     rank, walk, u32, u64 = len(arg.extents), arg.im2col, ctypes.c_uint32, ctypes.c_uint64
@@ -48,11 +50,11 @@ def encoder(arg: TensorMapArg) -> Callable[[int], Encoded]:
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    rest = (_array(u64, arg.extents), _array(u64, arg.strides), *box, *map(int, settings))
+    rest, pack = (_array(u64, arg.strides), *box, *map(int, settings)), struct.Struct(f"{rank}Q").pack
 
-    def encode(address: int) -> Encoded:
-        encoded = Encoded()
-        if status := function(ctypes.c_void_p(encoded.address), dtype, rank, ctypes.c_void_p(address), *rest):
+    def encode(address: int, m: int | None) -> Encoded:
+        encoded, extents, pointer = Encoded(), pack(*arg.extents_at(m)), ctypes.c_void_p
+        if status := function(pointer(encoded.address), dtype, rank, pointer(address), extents, *rest):
             raise DeviceError(f"cannot make a tensor map of {arg.name}: {driver.CUresult(status).name}")
         return encoded
 

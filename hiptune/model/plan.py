@@ -143,7 +143,10 @@ class ScalarArg(Record):
     by_m: Rule | None = later_field(None)
 
     def at(self, m: int) -> Self:
-        return self.model_copy(update={"value": self.by_m.at(m)}) if self.by_m else self
+        return self.model_copy(update={"value": self.value_at(m)}) if self.by_m else self
+
+    def value_at(self, m: int | None) -> int:
+        return self.by_m.at(m) if self.by_m and m else self.value
 
     @classmethod
     def of(cls, number: "np.generic") -> "ScalarArg":
@@ -188,8 +191,11 @@ class TensorMapArg(Record):
     by_m: Rule | None = later_field(None)
 
     def at(self, m: int) -> Self:
+        return self.model_copy(update={"extents": self.extents_at(m)}) if self.by_m else self
+
+    def extents_at(self, m: int | None) -> tuple[int, ...]:
         rule = self.by_m
-        return self.model_copy(update={"extents": _replaced(self.extents, rule.axis, rule.at(m))}) if rule else self
+        return _replaced(self.extents, rule.axis, rule.at(m)) if rule and m else self.extents
 
 
 Arg = Annotated[BufferArg | ScalarArg | TensorMapArg, Field(discriminator="kind")]
@@ -213,9 +219,13 @@ class Launch(Record):
 
     def at(self, m: int) -> Self:
         """With the numbers of a call that has `m` tokens."""
-        grid = _replaced(self.grid, self.by_m.axis, self.by_m.at(m)) if self.by_m else self.grid
         args = tuple(arg if arg.kind == "buffer" else arg.at(m) for arg in self.args)
-        return self.model_copy(update={"grid": grid, "args": args})
+        return self.model_copy(update={"grid": self.grid_at(m), "args": args})
+
+    def grid_at(self, m: int | None) -> Dim3:
+        rule = self.by_m
+        x, y, z = _replaced(self.grid, rule.axis, rule.at(m)) if rule and m else self.grid
+        return x, y, z
 
     @property
     def buffers(self) -> set[str]:

@@ -7,7 +7,7 @@ from math import ceil, inf
 from statistics import median
 
 from hiptune.devices.backends import open_device
-from hiptune.devices.base import Device, DeviceError, Graph, Launcher
+from hiptune.devices.base import TOKENS, Device, DeviceError, Graph
 from hiptune.kernels.template import Method
 from hiptune.model.device import Backend, DeviceInfo
 from hiptune.model.plan import PACKED_WEIGHTS, WORKSPACE, Plan
@@ -31,8 +31,7 @@ _SURVEY_US = 10_000
 _HOPELESS = 2.5  # times the best so far
 _COLD_START_US = 25  # what a first, lone run may add
 
-# The buffers of one run, and its count of tokens if that is not the plan's own.
-Call = tuple[Mapping[str, int], int | None]
+Call = Mapping[str, int]  # the buffers of one run, and its count of tokens if that is not the plan's own
 Survey = dict[int, list[list[float]]]  # for each count, each candidate's samples
 
 
@@ -61,11 +60,9 @@ class _Loaded:
         self._device, self._owner, self.runnable = device, owner, runnable
         modules = {binary: owner.enter_context(closing(device.load(binary))) for binary in set(runnable.binaries)}
         homes = list(zip(map(modules.__getitem__, runnable.binaries), runnable.plan.launches, strict=True))
-        self._homes = [(module, launch) for module, launch in homes if not launch.binds]
         try:
             self._binders = [module.launcher(launch) for module, launch in homes if launch.binds]
-            self._launchers: dict[int | None, list[Launcher]] = {}
-            self._launchers_at(None)
+            self._launchers = [module.launcher(launch) for module, launch in homes if not launch.binds]
             for module in modules.values():
                 judge.prepare(module)
         except DeviceError as error:
@@ -74,11 +71,11 @@ class _Loaded:
 
     def graph(self, calls: Sequence[Call]) -> Graph:
         """Launches that bind are no part of it."""
-        runs = [(self._bound(buffers) if self._binders else buffers, self._launchers_at(m)) for buffers, m in calls]
+        runs = [self._bound(buffers) if self._binders else buffers for buffers in calls]
 
         def launch_all() -> None:
-            for buffers, launchers in runs:
-                for launcher in launchers:
+            for buffers in runs:
+                for launcher in self._launchers:
                     launcher(buffers, self._device.stream)
 
         return self._owner.enter_context(closing(self._device.record(launch_all)))
@@ -87,11 +84,6 @@ class _Loaded:
         """The first set is the judge's."""
         if self._packed and not next(iter(self._packed.values())).guards_hold(PACKED_WEIGHTS):
             raise WrongResult("it wrote before the start or past the end of the packed weights")
-
-    def _launchers_at(self, m: int | None) -> list[Launcher]:
-        if m not in self._launchers:
-            self._launchers[m] = [module.launcher(launch.at(m) if m else launch) for module, launch in self._homes]
-        return self._launchers[m]
 
     def _bound(self, buffers: Mapping[str, int]) -> Mapping[str, int]:
         """As in a program, each set of weights is packed once, and later calls get a null pointer in their place."""
@@ -200,10 +192,10 @@ class Rig:
 
         def run(buffers: Mapping[str, int]) -> None:
             if not (m and self._range):
-                return times.append(loaded.graph([(buffers, None)]).time_us())
+                return times.append(loaded.graph([buffers]).time_us())
             with ExitStack() as owner:
                 rows = FirstRows(self._device, self._range, m, buffers, owner)
-                times.append(loaded.graph([(rows.addresses, m), (buffers, None)]).time_us())
+                times.append(loaded.graph([rows.addresses | {TOKENS: m}, buffers]).time_us())
                 rows.put_back()
 
         try:
@@ -235,8 +227,8 @@ class Rig:
         workspace = {WORKSPACE: self._judge.scratch.address(workspace_bytes)}
         turn = [buffers.addresses | workspace for buffers in self._sets[:sets]]
         if not counts:
-            return [(buffers, None) for buffers in turn * turns]
-        return [(buffers | self._offsets_at(m), m) for m in counts for buffers in turn * turns]
+            return [*turn * turns]
+        return [buffers | self._offsets_at(m) | {TOKENS: m} for m in counts for buffers in turn * turns]
 
     def _offsets_at(self, m: int) -> dict[str, int]:
         if self._range and m not in self._offsets:

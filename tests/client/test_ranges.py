@@ -74,6 +74,18 @@ def test_a_wrong_count_of_rows_is_named(kernel, rows, complaint):
         kernel(numbers(rows[0], K), numbers(K, N), numbers(rows[1], N), out=numbers(rows[2], N))
 
 
+def test_a_layout_that_suits_one_count_is_not_trusted_with_another(kernel):
+    layer, wide = kernel.bind(b=numbers(K, N)), numbers(6, 2 * K)
+    layer(numbers(5, K), numbers(5, N))
+    layer(wide[:0, :K], numbers(0, N))
+    with pytest.raises(HiptuneError, match="a: expected strides"):
+        layer(wide[:, :K], numbers(6, N))
+    with pytest.raises(HiptuneError, match="addend: expected shape"):
+        layer(numbers(6, K), numbers(5, N))
+    with pytest.raises(HiptuneError, match="addend: expected shape"):
+        layer(numbers(6, K), numbers(0, N))
+
+
 def test_it_answers_no_other_problem_and_is_hidden_from_the_first_release(client, result, server):
     assert client.best(RANGE).id == result.id
     assert client.best(RANGE | {"m_min": None}) is None

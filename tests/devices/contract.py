@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hiptune.devices.backends import compiler, discover, open_device
-from hiptune.devices.base import DeviceError
+from hiptune.devices.base import TOKENS, DeviceError
 from hiptune.model.errors import HiptuneError
-from hiptune.model.plan import BufferArg, Im2colWalk, Launch, ScalarArg, TensorMapArg
+from hiptune.model.plan import BufferArg, Im2colWalk, Launch, Rule, ScalarArg, TensorMapArg
 
 SOURCE = Path(__file__).with_name("contract.hip").read_text()
 
@@ -123,13 +123,32 @@ class Contract:
                 add = self.module.launcher(launch("add", "out", arg, early_start=True))
                 for address in (2**40, 2**41, 2**40):
                     add({"out": (out := self.zeros(1)), "x": address}, self.device.stream)
-                    assert self.read(out, 1) == [address + 32 + 1024]
+                    assert self.read(out, 1) == [address + 32 + 1024 + (9 << 48)]
                 with pytest.raises(DeviceError, match="tensor map of x: CUDA_ERROR_INVALID_VALUE"):
                     add({"out": out, "x": 2}, self.device.stream)
                 with pytest.raises(DeviceError, match="tensor map of x: its elements are fp64"):
                     self.module.launcher(
                         launch("add", "out", TensorMapArg(**tensor | {"dtype": "fp64"}, box=(8, 8, 1)))
                     )
+
+    def check_a_count_of_tokens_reaches_the_grid_the_scalars_and_the_maps(self):
+        amount = ScalarArg(value=307, by_m=Rule(times=3, plus=7))
+        add = self.module.launcher(launch("add", "out", amount, grid=(1, 4, 1), by_m=Rule(axis=1, per=2, at_most=4)))
+        for count, blocks, added in (
+            ({TOKENS: 3}, 2, 16),
+            ({TOKENS: 50}, 4, 157),
+            ({TOKENS: 1}, 1, 10),
+            ({}, 4, 307),
+        ):
+            add({"out": (out := self.zeros(5)), **count}, self.device.stream)
+            assert_array_equal(self.read(out, 5), [added] * blocks + [0] * (5 - blocks))
+        if self.pretend and self.device.info.backend == "cuda":
+            tensor = {"name": "x", "dtype": "fp16", "swizzle_bytes": 128, "strides": (128,), "box": (64, 8)}
+            rows = TensorMapArg(**tensor, extents=(64, 90), by_m=Rule(axis=1))
+            add = self.module.launcher(launch("add", "out", rows, grid=(9, 1, 1), by_m=Rule(), early_start=True))
+            for m in (5, 2, 5):
+                add({"out": (out := self.zeros(9)), "x": 2**40, TOKENS: m}, self.device.stream)
+                assert_array_equal(self.read(out, 9), [2**40 + 1024 + (m << 48)] * m + [0] * (9 - m))
 
     def check_impossible_launches_are_refused(self):
         cases = {

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from hiptune.devices.base import Device, DeviceError, Graph, Launcher, Module
+from hiptune.devices.base import TOKENS, Device, DeviceError, Graph, Launcher, Module
 from hiptune.devices.cpu import machine
 from hiptune.devices.cpu.fibers import Cores, Grid, place_arguments
 from hiptune.devices.cpu.native import GuardedMemory, load_library, unload_library, variable
@@ -107,11 +107,12 @@ class CpuModule(Module):
         if is_entry := launch.kernel == ENTRY:
             kernel = ctypes.c_void_p.in_dll(self._library, ENTRY)
         warp_size = ctypes.c_int.in_dll(self._library, "hiptune_warp_size").value
-        geometry = (launch.grid, launch.block, launch.shared_bytes, warp_size, device.reverse, is_entry)
+        geometry = (launch.block, launch.shared_bytes, warp_size, device.reverse, is_entry)
 
         def run(addresses: Mapping[str, int], stream: int) -> None:
-            args = (arg.value if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in words)
-            device.run(Grid(kernel, tuple(args), *geometry, floats))
+            m = addresses.get(TOKENS)
+            args = (arg.value_at(m) if arg.kind == "scalar" else addresses[arg.name] + arg.offset for arg in words)
+            device.run(Grid(kernel, tuple(args), launch.grid_at(m), *geometry, floats))
 
         return run
 

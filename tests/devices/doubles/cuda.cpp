@@ -80,20 +80,21 @@ int cuLaunchKernelEx(const LaunchConfig* config, Function* function, Word** args
                         extra);
 }
 
-// A map's first word is its tensor's address plus the bytes of a box. These take only the tests' type and swizzle.
-static int encode(Word* map, int type, Word address, int swizzle, unsigned elements) {
+// A map's first word is its tensor's address plus the bytes of a box, with its second extent from bit 48 on.
+// These take only the tests' type and swizzle.
+static int encode(Word* map, int type, Word address, Word* extents, int swizzle, unsigned elements) {
   NEEDS_DEVICE;
   constexpr int FLOAT16 = 6, SWIZZLE_128B = 3;
   if (Word(map) % 64 || address % 16 || type != FLOAT16 || swizzle != SWIZZLE_128B) return INVALID;
-  return *map = address + 2 * elements, OK;
+  return *map = address + 2 * elements + (extents[1] << 48), OK;
 }
-int cuTensorMapEncodeTiled(Word* map, int type, unsigned, Word address, Word*, Word*, unsigned* box, unsigned*, int,
-                           int swizzle) {
-  return encode(map, type, address, swizzle, box[0] * box[1]);
+int cuTensorMapEncodeTiled(Word* map, int type, unsigned, Word address, Word* extents, Word*, unsigned* box, unsigned*,
+                           int, int swizzle) {
+  return encode(map, type, address, extents, swizzle, box[0] * box[1]);
 }
-int cuTensorMapEncodeIm2col(Word* map, int type, unsigned, Word address, Word*, Word*, int*, int*, unsigned channels,
-                            unsigned pixels, unsigned*, int, int swizzle) {
-  return encode(map, type, address, swizzle, channels * pixels);
+int cuTensorMapEncodeIm2col(Word* map, int type, unsigned, Word address, Word* extents, Word*, int*, int*,
+                            unsigned channels, unsigned pixels, unsigned*, int, int swizzle) {
+  return encode(map, type, address, extents, swizzle, channels * pixels);
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { return create(stream); }
