@@ -35,11 +35,12 @@ _log = logging.getLogger(__name__)
 
 
 def selftest(device: DeviceInfo, ordinal: int = 0) -> Iterator[tuple[Problem, Trial]]:
-    cases = [
-        (problem, registry.default_candidate(problem, device, [template.name]))
-        for problem in (*map(parse_problem, _PROBLEMS), *_plugin_problems())
-        for template in _serving(problem, device)
-    ]
+    cases: list[tuple[Problem, registry.Candidate]] = []
+    for problem in (*map(parse_problem, _PROBLEMS), *_plugin_problems()):
+        # A layer of experts is slow to compile, and its products' kernels have been checked by then. Once will do.
+        done = {candidate.template for earlier, candidate in cases if earlier.op == "moe"}
+        names = (template.name for template in _serving(problem, device) if template not in done)
+        cases += [(problem, registry.default_candidate(problem, device, [name])) for name in names]
     for (problem, _), entry in zip(cases, check_all(cases, device, ordinal), strict=True):
         yield problem, entry.trial(device)
 

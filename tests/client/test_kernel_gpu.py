@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hiptune import Client, HiptuneError
+from tests import oracle
 from tests.service.running import Served
 
 pytestmark = pytest.mark.gpu
@@ -79,3 +80,18 @@ def test_a_fallback_plan_is_compiled_and_verified_here(torch, client, gemm, numb
     a, b = numbers(131, 64), numbers(64, 80)
     assert kernel.result.match == "nearest"
     assert torch.equal(kernel(a, b), a @ b)
+
+
+def test_a_graph_of_experts_follows_routing_that_changes_after_its_capture(torch, client, numbers):
+    fields = {"op": "moe", "shape": "32x16x8x5x2", "m_min": 17, "activation": "relu"}
+    problem = client.tune(fields, budget={"trials": 2}).problem.at(27)
+    operands = {operand.name: numbers(*operand.shape) for operand in problem.inputs}
+    operands["indices"] = indices = operands["indices"].int()
+    layer, graph = client.kernel(fields), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = layer(**operands)
+    for low, high in ((0, 5), (4, 5), (-2, 8)):
+        indices.random_(low, high)
+        graph.replay()
+        expected = oracle.compute(problem, {name: it.cpu().numpy() for name, it in operands.items()})
+        assert out.tolist() == expected.tolist()

@@ -19,6 +19,8 @@ from tests.service.bare import AMD, NVIDIA
 LINEAR = {"op": "gemm", "m": 512, "n": 1024, "k": 768, "trans_b": True}
 FP8 = LINEAR | {"dtype": "fp8_e4m3", "a_scale": "row", "b_scale": "column"}
 CONV = {"op": "conv", "n": 8, "c": 64, "k": 64, "input": [56, 56], "filter": [3, 3], "pad": 1}
+GROUPED = LINEAR | {"op": "grouped_gemm", "groups": 8}
+MOE = {"op": "moe", "m": 16, "hidden": 256, "width": 128, "experts": 8, "top_k": 2, "dtype": "bf16"}
 SOFTMAX = {"op": "softmax", "rows": 64, "columns": 1000}
 
 
@@ -91,6 +93,8 @@ def nearest(db, fields, count=9):
             ]
         ),
         (CONV | {"groups": 64}, [{"c": 256, "k": 256, "groups": 256}, {"groups": 32}]),
+        (GROUPED, [{"m": 16}, {"groups": 16}, {"gated": True}]),
+        (MOE, [{"activation": "gelu"}, {"m": 4096}, {"top_k": 4}, {"width": 32}, {"b_dtype": "int4"}]),
         ({"op": "transform", "k": 10, "batch": 100}, [{"batch": 9000}, {"k": 11}]),
         (SOFTMAX, [{"scale": 0.5}, {"rows": 4096}, {"columns": 1024}, {"causal": True}]),
     ],

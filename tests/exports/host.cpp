@@ -60,7 +60,8 @@ static void run(Launch launch, std::index_sequence<index...>, const std::string&
       CHECK(API(GraphLaunch)(instance, stream));
     } else if (way == "bad_pointers") {
       for (size_t bad = 0; bad < count && pointers[bad]; ++bad) {
-        for (void* wrong : {static_cast<void*>(static_cast<char*>(pointers[bad]) + 8), static_cast<void*>(nullptr)})
+        void* const misaligned = static_cast<char*>(pointers[bad]) + atoi(getenv("HALF_ALIGNMENT"));
+        for (void* wrong : {misaligned, static_cast<void*>(nullptr)})
           CHECK(launch(stream, (index == bad ? wrong : pointers[index])...) != API(ErrorInvalidValue));
       }
     } else if (way == "refused") {

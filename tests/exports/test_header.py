@@ -33,6 +33,7 @@ FMA = {
     "split": ({"op": "gemm", "shape": "16x16x1024"}, "tiled_gemm", "split_k"),
     "bytes": ({"op": "gemm", "shape": "40x24x20", "dtype": "int8", "constant_weights": True}, "tiled_gemm", None),
     "packed": ({"op": "conv", "shape": "1x4x5x5,6x4x3x3", "constant_weights": True}, "implicit_gemm", "repack"),
+    "experts": ({"op": "moe", "shape": "9x8x4x2x3", "activation": "relu"}, "moe_fma", None),
 }
 BYTES = {"op": "gemm", "shape": "256x128x256", "trans_b": True}
 HOPPER = {
@@ -51,6 +52,11 @@ HOPPER = {
 }
 # Each is a range, a template, and the ends of its spans.
 FMA_RANGE = ({"op": "gemm", "shape": "40x10x20", "m_min": 2, "constant_weights": True}, "tiled_gemm", [(2, 8), (9, 40)])
+HOPPER_EXPERTS = (
+    {"op": "moe", "shape": "256x128x64x4x3", "m_min": 2, "dtype": "bf16"},
+    "moe_wgmma",
+    [(2, 64), (65, 256)],
+)
 HOPPER_RANGE = (BYTES | {"dtype": "fp16", "m_min": 2}, "hopper_wgmma", [(2, 64), (65, 256)])
 
 
@@ -98,6 +104,7 @@ def run_host(folder, name, result, ways, **environment):
         (folder / str(number)).write_bytes(memory.tobytes())
     (folder / str(len(result.operands))).write_bytes(b"\xff" * (result.workspace_bytes + result.packed_bytes))
     command = [folder / "host", f"hiptune_{name}", *ways]
+    environment["HALF_ALIGNMENT"] = str(min(operand.alignment for operand in result.operands) // 2)
     done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return inputs, done.stdout
@@ -169,7 +176,7 @@ def test_hip_headers_give_the_right_answers_on_the_double(tmp_path, hip_compiler
     artifacts = {
         name: changed(planned(case, cpu, for_the_double), device=AMD.device.identity) for name, case in FMA.items()
     }
-    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1, 2]
+    assert [len(artifact.result.launches) for artifact in artifacts.values()] == [1, 2, 1, 2, 4]
     spans = changed(planned_range(FMA_RANGE, cpu, for_the_double), device=AMD.device.identity)
     fibers = tmp_path / "fibers.so"
     fibers.write_bytes(HostCompiler().runtime())
@@ -239,15 +246,17 @@ def cuda_artifacts():
 
 def test_cuda_headers_make_the_calls_that_their_plans_describe(tmp_path, cuda_includes, cuda_artifacts):
     double = Path(doubles.__file__).with_name("cudart.cpp")
-    spans = planned_range(HOPPER_RANGE, NVIDIA.device, lambda _: b"\x7fELF!")
+    cases = {"spans": HOPPER_RANGE, "layer": HOPPER_EXPERTS}
+    ranges = {name: planned_range(case, NVIDIA.device, lambda _: b"\x7fELF!") for name, case in cases.items()}
     command = ["c++", *STRICT, "-isystem", cuda_includes]
-    build_host(tmp_path, cuda_artifacts | {"spans": spans}, "cuda", command, [double])
-    for m in (64, 133):
-        result, span = spans.result, spans.result.nearest_span(m)
+    build_host(tmp_path, cuda_artifacts | ranges, "cuda", command, [double])
+    for name, m in (("spans", 64), ("spans", 133), ("layer", 133)):
+        result = ranges[name].result
+        span = result.nearest_span(m)
         assert any(arg.kind == "tensor_map" and arg.by_m for launch in span.launches for arg in launch.args)
         launches = [launch for it in (*result.spans, span) for launch in it.launches]
         kinds = {launch.kernel: "".join(arg.kind[0] for arg in launch.args) for launch in launches}
-        _, printed = run_host(tmp_path, "spans", result, ["direct"], M=str(m), **kinds)
+        _, printed = run_host(tmp_path, name, result, ["direct"], M=str(m), **kinds)
         launches = [as_the_double_prints(launch.at(m), result) for launch in span.launches]
         assert [json.loads(line) for line in printed.splitlines()] == ["load", "load", *launches]
     for name, artifact in cuda_artifacts.items():

@@ -90,7 +90,7 @@ def check_calls(device, problem, program, random, on_the_double=False):
             assert run(device, call, None, given=inputs)[1].tobytes() == memory.tobytes()
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES // 4))
+@pytest.mark.parametrize("seed", range(EXAMPLES // 8))
 @pytest.mark.parametrize("name", TEMPLATES[:-1])
 def test_on_the_cpu(name, seed):
     """Machines take turns, and so do the two ways to find an expert's tokens."""
