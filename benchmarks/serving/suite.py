@@ -64,9 +64,8 @@ def main(
     if not rows or not torch.cuda.is_available():
         raise typer.BadParameter("the benchmark needs a GPU, and the names of rows or classes that it has")
     # The peers compile for about 10 s a row, into caches that outlive these processes.
-    problems = {row.problem for row in rows}
-    with ProcessPoolExecutor(len(problems), multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_warm_up, problems))
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_warm_up, {row.problem for row in rows}))
     device, measurements = discover()[0], []
     print(f"{device.name}, {device.compiler}, PyTorch {torch.__version__}\n{_HEADER}  template")
     with running_service(db) as client:
@@ -88,6 +87,8 @@ def _warm_up(problem: Gemm | Moe) -> None:
     operands = random_operands(problem, "cuda")
     for peer in peers(problem).values():
         peer(problem, operands)()
+    del operands
+    torch.cuda.empty_cache()  # the experts' weights take gigabytes, which the other processes need
 
 
 def measure(client: Client, device: DeviceInfo, row: Row, seconds: float | None) -> Measurement:
