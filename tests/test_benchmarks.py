@@ -17,6 +17,7 @@ from tests import oracle, problems
 
 torch = pytest.importorskip("torch")
 from benchmarks.kernels import accuracy, sweep  # noqa: E402
+from benchmarks.serving import ranges  # noqa: E402
 from hiptune.torch import vendor  # noqa: E402
 
 PLAIN = {"dtype": "fp64", "alpha": 1, "beta": 0, "bias": False, "activation": "none", "mode": "cross_correlation"}
@@ -98,3 +99,14 @@ def test_the_report_shows_losses_as_well_as_gains(tmp_path, capsys):
     report.main(tmp_path / "saved", tmp_path / "chart.svg")
     assert "| `b` | 4.0 | 3.0 | 0.75× | 25% |" in capsys.readouterr().out
     assert all(label in (tmp_path / "chart.svg").read_text() for label in ("2.50×", "0.75×"))
+
+
+def test_a_range_is_judged_by_each_of_its_targets():
+    good = {"tuning_seconds": 59, "shares": [0.81, 1.1], "errors": [1e-3], "host_ratio": 1.4}
+    assert ranges.judge("", "gemm", ranges.Figures(**good))
+    misses = {"tuning_seconds": [61], "shares": [[0.79, 2], [0.92]], "errors": [[np.nan], [0.01]], "host_ratio": [1.6]}
+    for name, values in misses.items():
+        assert not any(ranges.judge("", "gemm", ranges.Figures(**good | {name: it})) for it in values)
+    counts = ranges.drawn_counts(8192, 2000, seed=0)
+    assert (counts[0], counts[1000]) == (1, pytest.approx(8192**0.5, rel=0.25))
+    assert 8000 < counts[-1] <= 8192

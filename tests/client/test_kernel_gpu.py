@@ -95,3 +95,21 @@ def test_a_graph_of_experts_follows_routing_that_changes_after_its_capture(torch
         graph.replay()
         expected = oracle.compute(problem, {name: it.cpu().numpy() for name, it in operands.items()})
         assert out.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_range_serves_any_count_directly_or_in_a_graph(torch, client, numbers, dtype):
+    problem = {"op": "gemm", "shape": "700x384x256", "m_min": 1, "dtype": dtype, "constant_weights": True}
+    result, dtype = client.tune(problem, budget={"trials": 27}), getattr(torch, dtype)
+    b = numbers(256, 384)
+    layer = client.kernel(problem).bind(b=b.to(dtype))
+    for m in {0, 77, 333, *(end for span in result.spans for end in (span.m_min, span.m))}:
+        a, memory = numbers(m, 256), numbers(m + 256, 384).to(dtype)
+        expected = torch.cat([(a @ b).to(dtype), memory[m:]])
+        layer(a.to(dtype), out=memory[:m])
+        assert torch.equal(memory, expected)
+    a, graph = numbers(201, 256).to(dtype), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = layer(a)
+    graph.replay()
+    assert torch.equal(out, (a.float() @ b).to(dtype))

@@ -10,7 +10,7 @@ from hiptune.client.connection import Connection
 from hiptune.db import listing, results, tables
 from hiptune.model.ops import parse_problem
 from hiptune.model.queries import JobQuery, ResultQuery
-from tests.exports.stored import genuine, keep
+from tests.exports.stored import genuine, keep, ranged
 from tests.service.bare import AMD, NVIDIA, answer, store
 
 TRANSFORM = {"op": "transform", "shape": "2x4"}
@@ -109,3 +109,18 @@ def test_rows_that_the_first_client_cannot_read_are_listed_only_in_format_2(bare
     assert {(it.problem, it.job_id) for it in link.misses(None, 9)} == {(it.problem, it.id) for it in jobs}
     assert link.jobs(JobQuery(id=[jobs[1].id, "none"])).items == jobs[1:]
     link.close()
+
+
+@pytest.mark.both_engines
+def test_a_range_is_stale_once_the_template_of_any_span_changes(bare):
+    whole = parse_problem({"op": "gemm", "shape": "64x64x64", "m_min": 1})
+    found = ranged(whole, AMD.device, "tiled_gemm", {(1, 8): {8: 1.0}, (9, 64): {64: 2.0}})
+    first, last = found.result.spans
+    for name, sha256 in (("fresh", bare.service.catalog.templates["skinny_gemm"]), ("stale", "0" * 64)):
+        spans = first.model_copy(update={"template": "skinny_gemm", "template_sha256": sha256}), last
+        result = found.result.model_copy(update={"spans": spans, "id": name})
+        keep(bare.database, found.model_copy(update={"result": result}))
+    bare.join(AMD)
+    for name, stale in (("fresh", False), ("stale", True)):
+        items = bare.http.get("/results", params={"format": 2, "stale": stale}).json()["items"]
+        assert [(it["id"], it["stale"]) for it in items] == [(name, stale)]
