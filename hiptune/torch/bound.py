@@ -48,7 +48,7 @@ class Bound(nn.Module):  # type: ignore[misc]
     """Call it with the problem's other operands, by name. It runs PyTorch until `optimize` gives it a kernel.
 
     `fields` are the problem's, less its rows. `weights` are operands as `Kernel.bind` takes them. `holders` are the
-    other owners of their memory.
+    other owners of their memory. A parameter stays its layer's alone, so a subclass has to find it in `_weights`.
     """
 
     def __init__(self, fields: Mapping[str, Any], weights: Mapping[str, Tensor], holders: Sequence[Holder] = ()):
@@ -59,9 +59,7 @@ class Bound(nn.Module):  # type: ignore[misc]
         self.served: _Served | None = None
         self.text = self.site = ""
         for name, tensor in weights.items():
-            if isinstance(tensor, nn.Parameter):
-                object.__setattr__(self, name, tensor)  # which is its layer's to save
-            else:
+            if not isinstance(tensor, nn.Parameter):
                 self.register_buffer(name, tensor, persistent=False)
         self.eval()
 
@@ -89,8 +87,7 @@ class Bound(nn.Module):  # type: ignore[misc]
                 served.released = True
 
     def release(self) -> None:
-        for name in self.names:
-            delattr(self, name)
+        self._buffers.clear()
         for holder in self.holders:
             holder.release()
         self.names = []

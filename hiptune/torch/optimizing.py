@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from hiptune.client.kernel import Kernel
 from hiptune.model.errors import HiptuneError, invalid
 from hiptune.model.job import TuneSettings
 from hiptune.model.problem import MAX_EXTENT, Problem
-from hiptune.torch import graphs, reporting, tallies
+from hiptune.torch import experts, graphs, quantizing, reporting, tallies
 from hiptune.torch.bound import Bound
 from hiptune.torch.choosing import Chooser
 from hiptune.torch.linears import Linears
@@ -25,6 +25,7 @@ from hiptune.torch.lowering import Tokens
 from hiptune.torch.progress import Progress
 from hiptune.torch.rehearsal import Rehearsal
 from hiptune.torch.reporting import Kept, Layer, Report
+from hiptune.torch.rounding import Format
 from hiptune.torch.store import Store
 
 _numbers = count()  # not random, so that a compiler's cache finds the same graphs in the next process
@@ -35,6 +36,7 @@ def optimize(
     example_inputs: Tensor | Sequence[Any] | Mapping[str, Any],
     *,
     tokens: tuple[int, int] | None = None,
+    weights: Format | None = None,
     inplace: bool = False,
     client: Client | None = None,
     budget: Mapping[str, float] | None = None,
@@ -44,19 +46,21 @@ def optimize(
     """A copy of `model` whose convolutions and matrix products run tuned kernels, where those beat PyTorch's.
 
     `example_inputs` is a tensor, a tuple of arguments or a mapping of keyword arguments. `tokens` has the fewest and
-    the most rows to tune linear layers for, in place of the example's. `inplace` changes and returns the model itself.
-    `budget` is that of each search. `cache` is the folder that serves when the service does not. `keep_slower` uses
-    every tuned kernel.
+    the most rows to tune linear layers for, in place of the example's. `weights` rounds plain weights to that type.
+    `inplace` changes and returns the model itself. `budget` is that of each search. `cache` is the folder that serves
+    when the service does not. `keep_slower` uses every tuned kernel.
     """
     settings = TuneSettings.parse({} if budget is None else {"budget": budget})
     _check(model)
     tokens = None if tokens is None else _checked(tokens, model)
+    _check_weights(weights, model)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))  # whose tensors keep no count of writes
         connection = (client or stack.enter_context(Client()))._connection
         chooser = Chooser(connection, settings, Store(cache), keep_slower, stack.enter_context(Progress()))
         model = model if inplace else _copied(model)
-        kept = _optimize(model, _rehearsal(model, example_inputs), chooser, tokens, inplace)
+        quantizing.read_checkpoint(model)
+        kept = _optimize(model, _rehearsal(model, example_inputs), chooser, tokens, weights, inplace)
     setattr(model, reporting.ATTRIBUTE, kept)
     tallies.warn_again()
     reasons = {layer.problem: layer.reason for layer in kept.report.layers if layer.problem}
@@ -66,14 +70,21 @@ def optimize(
     return model
 
 
-def _optimize(model: nn.Module, rehearsal: Rehearsal, chooser: Chooser, tokens: Tokens | None, inplace: bool) -> Kept:
+def _optimize(
+    model: nn.Module, rehearsal: Rehearsal, chooser: Chooser, tokens: Tokens | None, form: Format | None, inplace: bool
+) -> Kept:
     prefix = f"{next(_numbers)}:"
     graphs.prepare(model, rehearsal)
+    if form:
+        quantizing.round_layers(model, form, rehearsal.uses)
+        rehearsal.begin()
+    unfit = experts.install(model, rehearsal, form)
     linears = Linears(model, rehearsal, tokens, prefix)
     # A bound layer's own call is an op already, and so is opaque too.
     bounds = {it: name.rpartition(".")[0] for name, it in model.named_modules() if isinstance(it, Bound)}
     bounds |= linears.bounds
-    traced = graphs.Graphs(model, rehearsal, tokens, kept=linears.owners, opaque={*linears.members, *bounds})
+    opaque = {*linears.members, *bounds, *experts.expert_layers(model).values()}
+    traced = graphs.Graphs(model, rehearsal, tokens, kept=linears.owners, opaque=opaque)
     contests = {it.case: it for it in [*traced.contests, *linears.contests]}
     ranges = {bound: tokens or (1, bound.most_rows) for bound in bounds}
     needed = {bound: (bound.problem(rows), bound.device) for bound, rows in ranges.items()}
@@ -84,6 +95,7 @@ def _optimize(model: nn.Module, rehearsal: Rehearsal, chooser: Chooser, tokens: 
     torch.cuda.empty_cache()  # of the timed graphs
 
     found = [*traced.install(chosen, prefix), *linears.install(chosen)]
+    found += [(name, [Layer("", None, "pytorch", reason=reason)], False) for name, reason in unfit.items()]
     for bound, name in bounds.items():
         bound.serve(prefix + name, ranges[bound], kernels[needed[bound]], inplace)
         found.append((name, [_unraced(needed[bound][0], kernels[needed[bound]])], True))
@@ -123,6 +135,13 @@ def _checked(tokens: Any, model: nn.Module) -> Tokens:
     if model.training:
         raise invalid("tokens", "is for inference; call eval() on the model first")
     return tokens[0], tokens[1]
+
+
+def _check_weights(form: Any, model: nn.Module) -> None:
+    if form not in (None, *get_args(Format)):
+        raise invalid("weights", f"must be None or one of {', '.join(get_args(Format))}, got {form!r:.60}")
+    if form and model.training:
+        raise invalid("weights", "is for inference; call eval() on the model first")
 
 
 def _copied(model: nn.Module) -> nn.Module:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hiptune.torch import saving
 from hiptune.torch.weights import Weights
 
 
@@ -41,3 +42,9 @@ class QuantizedLinear(nn.Module):  # type: ignore[misc]
     def extra_repr(self) -> str:
         fields = {"in_features": self.in_features, "out_features": self.out_features} | self.weights.fields
         return ", ".join(f"{name}={value}" for name, value in fields.items())
+
+
+def refuse_state(module: nn.Module) -> None:
+    """For one whose weights are quantized, in a form that its original class does not have."""
+    saving.refuse(module, "Its quantized weights are in a form that only kernels read, so save the original model.")
+    saving.refuse_loading(module, "Its weights are quantized, so load before optimizing.")

@@ -44,7 +44,12 @@ class Weights(NamedTuple):
     @property
     def operands(self) -> dict[str, Tensor]:
         """Those of a `gemm` with `trans_b`."""
-        return {name: it.mT for name, it in zip(("b", "b_scale", "b_zero"), self, strict=True) if it is not None}
+        return self.mapped(Tensor.t).named("b")
+
+    def named(self, name: str) -> dict[str, Tensor]:
+        """As the operand `name` and those that go with it."""
+        names = (name, f"{name}_scale", f"{name}_zero")
+        return {each: tensor for each, tensor in zip(names, self, strict=True) if tensor is not None}
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Weights":
         return Weights(*(None if tensor is None else change(tensor) for tensor in self))
@@ -87,6 +92,21 @@ class Weights(NamedTuple):
         groups = torch.arange(0, depth, shorter, device=values.device) // group_size
         weights = Weights(values, scale.to(dtype)[..., groups], None if zero is None else zero[..., groups])
         return weights.mapped(Tensor.contiguous)
+
+    def for_device(self) -> "Weights":
+        """gfx942 has an instruction that converts only its own kind of fp8."""
+        device = self.values.device
+        amd = device.type == "cuda" and torch.version.hip
+        if amd and torch.cuda.get_device_properties(device).gcnArchName.startswith("gfx942"):
+            return self.as_fnuz()
+        return self
+
+    def as_fnuz(self) -> "Weights":
+        """In `fp8_e4m3fnuz` the same bits mean half as much, but those of −0 mean NaN."""
+        if self.scale is None or self.values.dtype != torch.float8_e4m3fn:
+            return self
+        bits = self.values.view(torch.uint8)
+        return Weights(bits.where(bits != 0x80, 0).view(torch.float8_e4m3fnuz), 2 * self.scale)
 
 
 def packed(nibbles: Tensor) -> Tensor:
