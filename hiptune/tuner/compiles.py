@@ -5,11 +5,15 @@ A trial may run from a program's pieces, which compile sooner. Only the binary o
 
 from collections.abc import Iterable
 from concurrent.futures import Future
+from itertools import islice
 
 from hiptune.devices.base import CompileError
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.model.plan import Program
+from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure
+
+FINALISTS = 4
 
 
 class Compiles:
@@ -30,6 +34,11 @@ class Compiles:
 
     def whole(self, program: Program) -> list[Future[bytes]]:
         return [self.start(program.source)] * len(program.plan.launches)
+
+    def prepare_finalists(self, leaders: Iterable[Entry]) -> None:
+        """Side by side, or a row of winners that fail their last checks would wait for one compile after another."""
+        for entry in islice((entry for entry in leaders if not entry.failure), FINALISTS):
+            self.whole(entry.candidate.program)
 
 
 def binaries_of(compiles: Iterable[Future[bytes]]) -> list[bytes]:

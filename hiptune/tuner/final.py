@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from hiptune.tuner.compiles import Compiles, binaries_of
+from hiptune.tuner.compiles import FINALISTS, Compiles, binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 
-FINALISTS = 4
 REQUIRED_GAIN = 1.03  # over the stored best, so that noise never replaces it
 _CONTENDER = 1.15  # times the fastest trial
 
@@ -56,6 +55,7 @@ def run_final(
                 sandbox.confirm(entry.runnable)
             except Failure as failure:
                 entry.failure = failure
+                compiles.prepare_finalists(standing)
             else:
                 return Verdict(entry, is_best=not beaten, raced=samples)
     return None

@@ -10,7 +10,7 @@ from hiptune.model.problem import span_of
 from hiptune.model.result import Trial
 from hiptune.model.task import Task
 from hiptune.tuner import transfer
-from hiptune.tuner.final import FINALISTS
+from hiptune.tuner.compiles import FINALISTS
 from hiptune.tuner.sampler import Pick, ValidSetSampler
 from hiptune.tuner.samplers import SAMPLERS
 

@@ -8,10 +8,10 @@ from statistics import median
 
 from hiptune.model.problem import Tokens
 from hiptune.tuner.bands import step_ends
-from hiptune.tuner.compiles import Compiles, binaries_of
+from hiptune.tuner.compiles import FINALISTS, Compiles, binaries_of
 from hiptune.tuner.counts import verified_counts
 from hiptune.tuner.entry import Entry
-from hiptune.tuner.final import FINALISTS, REQUIRED_GAIN
+from hiptune.tuner.final import REQUIRED_GAIN
 from hiptune.tuner.rig import Runnable
 from hiptune.tuner.sandbox import Failure, Sandbox
 
@@ -45,6 +45,7 @@ def band_final(
         wins = _wins(samples, band.ends[0], above[0].entry if above else None)
         if _verified(sandbox, compiles, wins, binder=(above or wins)[-1].entry):
             return wins
+        compiles.prepare_finalists(standing)
     return []
 
 

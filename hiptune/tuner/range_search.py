@@ -14,9 +14,8 @@ from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
 from hiptune.tuner import transfer
 from hiptune.tuner.bands import bands, time_limit
-from hiptune.tuner.compiles import Compiles
+from hiptune.tuner.compiles import FINALISTS, Compiles
 from hiptune.tuner.entry import Entry
-from hiptune.tuner.final import FINALISTS
 from hiptune.tuner.limits import packed_form
 from hiptune.tuner.range_final import Win, band_final
 from hiptune.tuner.sandbox import Sandbox

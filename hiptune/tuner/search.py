@@ -20,7 +20,6 @@ from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
 from hiptune.tuner.compiles import Compiles, binaries_of
 from hiptune.tuner.entry import Entry
-from hiptune.tuner.final import FINALISTS
 from hiptune.tuner.limits import violation
 from hiptune.tuner.opening import opened_sampler, reusable_trials
 from hiptune.tuner.sandbox import Failure, Sandbox
@@ -117,8 +116,7 @@ class Search:
             if not self._compiling:
                 break
             if not self.can_go_on:  # compilers fall idle from here on, and the winner will need its whole binary
-                for entry in self.leaders[:FINALISTS]:
-                    self.compiles.whole(entry.candidate.program)
+                self.compiles.prepare_finalists(self.leaders)
             if asked := self._next_compiled():
                 self._waits.append(self.seconds - max(asked.at, ready_at))
                 self._measure(asked.entry, asked.compiles)

@@ -124,6 +124,20 @@ def test_layers_of_experts(machine, fields):
             assert complaints(device, verifier, problem, fault), fault.__name__
 
 
+def test_errors_add_up_linearly_where_a_token_names_one_expert_again():
+    """If each of 16 weights errs by one roundoff, their sum errs by at most four, but alike for all 8 choices."""
+    device, problem = device_for(FORWARD), parse_problem(MOE | {"shape": "512x16x16x2x8", "dtype": "bf16"})
+
+    def off_by(roundoffs):
+        return candidate(device, problem, lambda inputs: inputs.update(down=inputs["down"] + roundoffs / 256))
+
+    with verifier_for(device, problem) as verifier:
+        all_on_one = next(it for it in verifier.rare_settings() if it.pattern is Pattern.ALL_ON_ONE)
+        verifier.check(off_by(1), 0, "matrix", True, all_on_one)
+        with pytest.raises(WrongResult, match="should be"):
+            verifier.check(off_by(4), 0, "matrix", True, all_on_one)
+
+
 @pytest.mark.parametrize("fields", [GROUPED | {"shape": "5x4000x1x1"}, MOE | {"shape": "2000x1x1x10x4"}])
 def test_timed_runs_get_uniform_routes_that_differ_between_sets(fields):
     device, problem = device_for(FORWARD), parse_problem(fields)

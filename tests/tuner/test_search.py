@@ -11,6 +11,7 @@ from hiptune.kernels import registry
 from hiptune.model.ops import parse_problem
 from hiptune.model.task import Budget, Neighbour, Options, Task
 from hiptune.tuner import search
+from hiptune.tuner.compiles import Compiles
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.final import run_final
 from hiptune.tuner.sandbox import Failure
@@ -151,7 +152,7 @@ class Scripted(Entry):
     runnable = property(lambda self: self)
 
 
-COMPILES = SimpleNamespace(whole=lambda program: [])
+COMPILES = SimpleNamespace(whole=lambda program: [], prepare_finalists=lambda leaders: None)
 
 
 class ScriptedSandbox:
@@ -178,3 +179,19 @@ def test_a_finalist_that_fails_late_is_recorded_and_the_next_one_wins():
     entries = [Scripted(100, "race"), Scripted(101, "floats"), Scripted(300)]
     assert run_final(ScriptedSandbox(), COMPILES, entries, None, may_answer=False).winner is entries[2]
     assert [entry.failure and entry.failure.outcome for entry in entries] == ["crashed", "wrong_result", None]
+
+
+def test_once_a_finalist_fails_the_next_ones_compile_side_by_side():
+    entries, compiles, started = [Scripted(100 + it, "floats") for it in range(7)], Compiles(None), set()
+    for place, entry in enumerate(entries):
+        entry.candidate.program = place
+    compiles.whole = lambda place: started.add(place) or []
+    started_at_each_check = []
+
+    class Watching(ScriptedSandbox):
+        def confirm(self, entry):
+            started_at_each_check.append(len(started))
+            super().confirm(entry)
+
+    assert run_final(Watching(), compiles, entries, None, may_answer=False) is None
+    assert started_at_each_check == [1, 5, 6, 7, 7, 7, 7]
