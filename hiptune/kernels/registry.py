@@ -65,5 +65,5 @@ def applicable(problem: Problem, device: DeviceInfo, names: Sequence[str] | None
 
 
 def default_candidate(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Candidate:
-    template, space = next(iter(spaces(problem, device, names).items()))
+    template, space = max(spaces(problem, device, names).items(), key=lambda item: item[0].may_be_default)
     return Candidate(template, space.config(0), template.program(problem, device, space.config(0)))

@@ -215,6 +215,7 @@ def test_selftest_prints_a_table_and_why_a_check_failed(monkeypatch):
 def test_selftest_covers_every_template_that_the_cpu_runs():
     matrix_templates = {"warp_mma", "hopper_wgmma", "skinny_gemm", "weight_only_gemm", "patch_conv"}
     matrix_templates |= {"moe_mma", "moe_wgmma", "moe_skinny", "moe_weight_only"}
+    matrix_templates |= {"weight_only_wgmma", "moe_weight_only_wgmma"}
     checks = [json.loads(line) for line in run("selftest --json").stdout.splitlines()]
     assert {check["template"] for check in checks} == registry.templates().keys() - matrix_templates
     assert {check["outcome"] for check in checks} == {"ok"}

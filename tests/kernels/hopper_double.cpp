@@ -29,6 +29,7 @@ struct Thread {
     std::function<bool()> ready;
     std::deque<Work> stores, copies;
     std::deque<std::vector<Product>> products;
+    const void* offered;  // to its warp
 };
 struct Phase { int arrivals, pending, bytes, parity; };
 
@@ -57,6 +58,9 @@ void meet(int scope, int name, unsigned count) {
     if (++meeting.first == count) meeting = {0, round + 1};
     wait_until([&meeting, round] { return meeting.second != round; });
 }
+
+void sync_lanes() { meet(self->rank, 2 + self->number / 32, 32); }
+Thread& thread_of_lane(unsigned lane) { return (self - self->number % 32)[lane]; }
 
 unsigned char* at(unsigned address, unsigned size) {
     auto& memory = shared.at(address / RANK_STEP);
@@ -179,9 +183,15 @@ void wait_for_stores(unsigned left) {
 void queue(const Product& product) { self->products.back().push_back(product); }
 
 void wait_for_products(unsigned left) {
-    for (auto& groups = self->products; groups.size() > left; groups.pop_front())
+    for (auto& groups = self->products; groups.size() > left; groups.pop_front()) {
+        if (groups.front().at(0).fragment) sync_lanes();
         for (const Product& product : groups.front()) product.multiply(product);
-    hiptune_cpu::warp_gather(nullptr, nullptr, 0);
+        sync_lanes();
+    }
+}
+
+const Product& of_lane(const Product& product, unsigned lane) {
+    return thread_of_lane(lane).products.at(0).at(&product - self->products.front().data());
 }
 
 void read_row(unsigned long long tile, bool transposed, unsigned row, unsigned size, void* elements) {
@@ -201,9 +211,13 @@ void read_row(unsigned long long tile, bool transposed, unsigned row, unsigned s
 
 namespace hiptune_cpu {
 unsigned char* dynamic_shared() { return gpu::shared[gpu::self->rank].data(); }
-void warp_gather(const void*, void*, int) {
-    gpu::meet(gpu::self->rank, 2 + gpu::self->number / 32, 32);
-}  // only as a barrier
+void warp_gather(const void* own, void* all, int size) {
+    gpu::self->offered = own;
+    gpu::sync_lanes();
+    for (int lane = 0; lane < 32; ++lane)
+        std::memcpy((char*)all + lane * size, gpu::thread_of_lane(lane).offered, size);
+    gpu::sync_lanes();
+}
 void copy_async(void* to, const void* from, int size, bool valid) {
     std::memset(to, 0xFF, size);  // what was there is gone at once, and the data comes late
     gpu::self->copies.push_back([=] { valid ? std::memcpy(to, from, size) : std::memset(to, 0, size); });

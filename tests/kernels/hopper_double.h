@@ -28,6 +28,7 @@ struct Product {
     unsigned long long a, b;
     void* sums;
     bool adds;
+    const void* fragment;  // in place of `a`
 };
 
 // `sizes` are the blocks, the block's x and y, the cluster's blocks and the shared bytes. Gives any fault.
@@ -39,6 +40,8 @@ void store_box(const void* map, int rank, const int* corner, unsigned from);
 void wait_for_stores(unsigned left);
 void queue(const Product& product);
 void wait_for_products(unsigned left);
+// The same product of a lane of this warp.
+const Product& of_lane(const Product& product, unsigned lane);
 // The DEPTH_BYTES of a row of the tile that a descriptor names, whose elements have this size.
 void read_row(unsigned long long tile, bool transposed, unsigned row, unsigned size, void* elements);
 
@@ -81,6 +84,11 @@ void sync_cluster();
 inline void start_cluster() { sync_cluster(); }
 template <int COUNT> void sync_threads_of_role() { gpu::sync_role(COUNT); }
 inline unsigned warp_index() { return threadIdx.x / 32; }
+inline unsigned from_quad(unsigned value, unsigned member) {
+    unsigned all[32];
+    hiptune_cpu::warp_gather(&value, all, sizeof value);
+    return all[threadIdx.x % 32 / 4 * 4 + member % 4];
+}
 inline bool is_elected() { return threadIdx.x % 32 == 0; }
 inline void publish_to_copy_engine() {}
 template <int> void give_registers() {}
@@ -117,13 +125,19 @@ template <int LEFT> void wait_for_wgmma() { gpu::wait_for_products(LEFT); }
 extern const int instruction_depth;
 void row_of_a(unsigned long long tile, unsigned row, float* values);
 void row_of_b(unsigned long long tile, unsigned row, float* values);
+float value_of_fragment(const void* fragment, unsigned index);
 float kept_by_the_unit(float sum);
 
 template <class Sum, int COUNT> void multiply_tiles(const gpu::Product& product) {
     const unsigned thread = threadIdx.x % 128;
     float left[2][gpu::DEPTH_BYTES], right[gpu::DEPTH_BYTES];
-    for (unsigned half = 0; half < 2; ++half)
-        row_of_a(product.a, thread / 32 * 16 + half * 8 + thread % 32 / 4, left[half]);
+    for (unsigned half = 0; half < 2; ++half) {
+        if (!product.fragment) row_of_a(product.a, thread / 32 * 16 + half * 8 + thread % 32 / 4, left[half]);
+        for (unsigned k = 0; product.fragment && k < 16; ++k) {
+            const void* const fragment = gpu::of_lane(product, thread % 32 / 4 * 4 + k % 8 / 2).fragment;
+            left[half][k] = value_of_fragment(fragment, k / 8 * 4 + half * 2 + k % 2);
+        }
+    }
     for (unsigned e = 0; e < 2 * COUNT; ++e) {
         row_of_b(product.b, e / 2 * 8 + thread % 4 * 2 + e % 2, right);
         for (unsigned half = 0; half < 2; ++half) {
@@ -138,4 +152,8 @@ template <class Sum, int COUNT> void multiply_tiles(const gpu::Product& product)
 template <class Sum, int COUNT>
 void wgmma(unsigned long long a, unsigned long long b, Vector<Sum, 4> (&sums)[COUNT], bool adds = true) {
     gpu::queue({multiply_tiles<Sum, COUNT>, a, b, sums, adds});
+}
+
+template <int COUNT> void wgmma(const Vector<unsigned, 4>& a, unsigned long long b, Vector<float, 4> (&sums)[COUNT]) {
+    gpu::queue({multiply_tiles<float, COUNT>, 0, b, sums, true, &a});
 }

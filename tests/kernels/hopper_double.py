@@ -23,7 +23,10 @@ template <class In> void widened_row(unsigned long long tile, bool transposed, u
     for (int k = 0; k < instruction_depth; ++k) values[k] = widen(elements[k]);
 }
 void row_of_a(unsigned long long tile, unsigned row, float* to) { widened_row<ElementA>(tile, TRANSPOSE_A, row, to); }
-void row_of_b(unsigned long long tile, unsigned row, float* to) { widened_row<ElementB>(tile, TRANSPOSE_B, row, to); }
+// With the weights in registers, the tokens take their place.
+using Second = Choose<sizeof(ElementB) == sizeof(ElementA), ElementB, ElementA>;
+void row_of_b(unsigned long long tile, unsigned row, float* to) { widened_row<Second>(tile, TRANSPOSE_B, row, to); }
+float value_of_fragment(const void* fragment, unsigned index) { return widen(((const ElementA*)fragment)[index]); }
 // Sums of fp8 keep 13 bits of fraction.
 float kept_by_the_unit(float sum) {
     return bit_cast<float>(bit_cast<unsigned>(sum) & (sizeof(ElementA) == 1 ? ~0x3ffu : ~0u));

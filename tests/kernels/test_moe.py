@@ -16,7 +16,7 @@ from tests.kernels.test_serving_products import FP8, quantized_weights
 from tests.problems import extent
 from tests.running import FORWARD, GPU, HOPPER_DOUBLE, MACHINES, compiled, device_for, run, strided
 
-TEMPLATES = ["moe_fma", "moe_mma", "moe_skinny", "moe_weight_only", "moe_wgmma"]
+TEMPLATES = ["moe_fma", "moe_mma", "moe_skinny", "moe_weight_only", "moe_wgmma", "moe_weight_only_wgmma"]
 ROUNDOFF = {"fp32": 2.0**-20, "fp16": 2.0**-11, "bf16": 2.0**-8}
 
 
@@ -91,7 +91,7 @@ def check_calls(device, problem, program, random, on_the_double=False):
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES // 8))
-@pytest.mark.parametrize("name", TEMPLATES[:-1])
+@pytest.mark.parametrize("name", TEMPLATES[:-2])
 def test_on_the_cpu(name, seed):
     """Machines take turns, and so do the two ways to find an expert's tokens."""
     machines, random = MACHINES[:2] + RDNA, Random(f"{name} {seed}")
@@ -106,12 +106,18 @@ def test_on_the_double_of_a_hopper_gpu(seed):
     check_calls(device, *drawn_program(device.info, "moe_wgmma", random, up_pack=seed % 2), random, on_the_double=True)
 
 
+@pytest.mark.parametrize("seed", range(EXAMPLES // 8))
+def test_weights_in_registers_on_the_double_of_a_hopper_gpu(seed):
+    device, random = device_for(HOPPER_DOUBLE), Random(seed)
+    check_calls(device, *drawn_program(device.info, "moe_weight_only_wgmma", random), random, on_the_double=True)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(EXAMPLES))
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_on_a_gpu_twice_alike(name, seed):
     device, random = device_for(GPU), Random(f"{name} {seed}")
-    if (name != "moe_fma" and device.info.matrix == "none") or (name == "moe_wgmma" and device.info.arch != "sm_90"):
+    if (name != "moe_fma" and device.info.matrix == "none") or ("wgmma" in name and device.info.arch != "sm_90"):
         pytest.skip("needs other matrix instructions")
     sort = 1 if registry.templates()[name].sorts_always else seed % 2
     check_calls(device, *drawn_program(device.info, name, random, sort=sort), random)

@@ -67,6 +67,15 @@ def test_the_hopper_loop(machine, seed):
     check(device, "hopper_wgmma", seed)
 
 
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+@pytest.mark.parametrize("machine", HOPPERS)
+def test_weights_in_registers_on_hopper(machine, seed):
+    device = device_for(machine)
+    if device.info.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    check(device, "weight_only_wgmma", seed)
+
+
 def check(device, name, seed):
     template, random = registry.templates()[name], Random(f"{name} {seed}")
     problems = (drawn(random, KINDS[seed % len(KINDS)]) for _ in range(300))

@@ -11,7 +11,7 @@ from hiptune.tuner.limits import violation
 from tests import oracle
 from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA, on_every_matrix_unit
 from tests.problems import epilogue, extent
-from tests.running import MACHINES, device_for, poisoned, run, strided
+from tests.running import FORWARD, GPU, MACHINES, device_for, poisoned, run, strided
 
 FP8, FNUZ = ["fp8_e4m3", "fp8_e5m2"], ["fp8_e4m3fnuz", "fp8_e5m2fnuz"]
 WEIGHTS = {"op": "gemm", "shape": "8x256x32", "dtype": "bf16", "trans_b": True}
@@ -92,6 +92,7 @@ def test_the_hopper_loop(machine, seed):
         *(pytest.param(*it.values, "weight_only_gemm", marks=it.marks) for it in MACHINES + RDNA),
         *(pytest.param(*it.values, name, marks=it.marks) for it in MACHINES[1:] for name in ("tiled_gemm", "warp_mma")),
         *(pytest.param(*it.values, "hopper_wgmma", marks=it.marks) for it in HOPPERS),
+        *(pytest.param(*it.values, "weight_only_wgmma", marks=it.marks) for it in HOPPERS),
     ],
     ids=lambda it: it if isinstance(it, str) else "-".join(map(str, it)),
 )
@@ -104,15 +105,21 @@ def test_quantized_weights(machine, name, seed):
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 @pytest.mark.parametrize("b_dtype", ["int4", "mxfp4", "int8", "fp8_e4m3", "fp8_e5m2fnuz"])
-@pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[2]])
-def test_every_weight_is_converted_exactly_in_registers(machine, b_dtype, dtype):
+@pytest.mark.parametrize(
+    ("machine", "name"),
+    [
+        pytest.param(FORWARD, "weight_only_gemm", id="cpu"),
+        *(pytest.param(GPU, it, id=it, marks=pytest.mark.gpu) for it in ("weight_only_gemm", "weight_only_wgmma")),
+    ],
+)
+def test_every_weight_is_converted_exactly_in_registers(machine, name, b_dtype, dtype):
     """Each column has one byte throughout, and each token picks one value. Scales and zero points reach their ends."""
     device, integers = device_for(machine), b_dtype.startswith("int")
     fields = {"dtype": dtype, "b_dtype": b_dtype, "b_scale": "group", "group_size": 32, "b_zero": integers}
     problem = parse_problem(WEIGHTS | fields | {"out_dtype": "fp32"})
-    if not registry.templates()["weight_only_gemm"].is_offered(problem, device.info):
-        pytest.skip("needs matrix instructions")
-    program = registry.default_candidate(problem, device.info, ["weight_only_gemm"]).program
+    if not registry.templates()[name].is_offered(problem, device.info):
+        pytest.skip("needs other matrix instructions")
+    program = registry.default_candidate(problem, device.info, [name]).program
     given = {
         "a": np.eye(8, 32),
         "b": np.arange(256, dtype=np.uint8).view(oracle.TYPES[b_dtype]),

@@ -68,6 +68,7 @@ MATRIX_CASES = {
 HOPPER_CASES = {
     **{name: ("hopper_wgmma", fields) for name, (template, fields) in MATRIX_CASES.items() if template == "warp_mma"},
     "tf32-3d": ("hopper_wgmma", CASES["forward-3d-fp16"][1] | {"dtype": "tf32", "shape": "2x64x8x9x10,64x32x3x3x3"}),
+    "int4": ("weight_only_wgmma", INT4 | {"shape": "100x1024x2048", "b_zero": True}),
 }
 MOE = {"op": "moe", "shape": "2x256x128x16x4", "dtype": "bf16"}
 # Their products are kernels of the cases above, so one target each will do.
@@ -76,6 +77,9 @@ MOE_CASES = [
     pytest.param("gfx942", "moe_skinny", MOE, marks=pytest.mark.hiprtc),
     pytest.param("sm_80", "moe_mma", MOE, marks=pytest.mark.nvrtc),
     pytest.param("sm_90", "moe_weight_only", MOE | {"b_dtype": "int4"}, marks=pytest.mark.nvrtc),
+    pytest.param(
+        "sm_90", "moe_weight_only_wgmma", MOE | {"b_dtype": "mxfp4", "b_scale": "group"}, marks=pytest.mark.nvrtc
+    ),
     pytest.param("sm_90", "moe_wgmma", MOE | {"m_min": 1}, marks=pytest.mark.nvrtc),
 ]
 MATRIX_INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}
@@ -110,6 +114,13 @@ def test_a_matrix_template_compiles_to_matrix_instructions(arch, case):
 @pytest.mark.parametrize("case", HOPPER_CASES)
 def test_the_hopper_template_compiles(case):
     compile_default("sm_90", *HOPPER_CASES[case])
+
+
+def test_a_template_that_is_left_to_searches_is_no_default_however_promising():
+    device, problem = describe("sm_90"), parse_problem(INT4 | {"shape": "256x4096x4096"})
+    first, second, *_ = registry.applicable(problem, device)
+    assert not first.may_be_default
+    assert registry.default_candidate(problem, device).template is second
 
 
 @pytest.mark.parametrize(("arch", "name", "fields"), MOE_CASES)

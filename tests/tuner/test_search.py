@@ -134,7 +134,7 @@ def test_selftest_covers_every_template(device):
     if device.backend == "cpu":
         device = device.model_copy(update={"matrix": "mma"})
     trials = [trial for _, trial in selftest(device)]
-    absent = set() if device.arch == "sm_90" else {"hopper_wgmma", "moe_wgmma"}
+    absent = set() if device.arch == "sm_90" else {name for name in registry.templates() if "wgmma" in name}
     if device.matrix == "none":
         absent |= {"warp_mma", "skinny_gemm", "weight_only_gemm", "patch_conv"}
         absent |= {"moe_mma", "moe_skinny", "moe_weight_only"}

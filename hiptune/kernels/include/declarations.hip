@@ -37,6 +37,7 @@ template <class In, class InB = In> struct Wmma12;
 // Explained in loops/mma_schedules.hip.
 enum class Schedule { READ_AHEAD, PHASES, INTERLEAVED };
 
-// Defined in tiles/copy.hip and loops/wgmma_loop.hip.
+// Defined in tiles/copy.hip and loops/.
 template <class Copied, bool OF_SECOND, int ROWS, int COLUMNS, int THREADS> struct Repack;
 template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop;
+template <class P, class BoxesA, class BoxesB, class BoxesC> struct ConvertingLoop;

@@ -164,14 +164,18 @@ class WgmmaLayout(Tiling):
         has_bias = self.problem.with_role("bias") and self.products[0].sums_per_result == 1
         return (table.slabs > 0) & bool(has_bias and bias and bias.columns and bias.columns[-1].stride == 1)
 
-    def _behind_ring(self, table: Table) -> Any:
-        """The warps' slabs and biases, or their tables. An instruction may also read that far past a short tile."""
+    def _writer_bytes(self, table: Table) -> Any:
+        """The warps' slabs and biases, or their tables."""
         per_warp = WARP_ROWS * np.where(table.slabs, table.slabs * table.slab_line, (8 * self._written(table) + 8) * 4)
         per_warp = per_warp + self._bias_in_shared(table) * table.tile_n * self._result_dtype.size
+        return 4 * table.consumers * per_warp * (table.cluster_k == 1)
+
+    def _behind_ring(self, table: Table) -> Any:
+        """An instruction may also read past a short tile."""
         rows, columns = max(p.m for p in self.products), max(p.n for p in self.products)
         short_a = self._k_major[0] * (table.tile_m - rows) * table.a_line
         overrun = round_up(np.maximum(short_a, self._k_major[1] * (table.tile_n - columns) * table.b_line), 16)
-        return np.maximum(4 * table.consumers * per_warp * (table.cluster_k == 1), overrun)
+        return np.maximum(self._writer_bytes(table), overrun)
 
     def _shared_bytes(self, table: Table) -> Any:
         most = max(prod(digit.compiled_extent for digit in product.c.rows) for product in self.products)

@@ -1,6 +1,6 @@
 """The configs, cost and launches of `include/loops/wgmma_loop.hip`, for products that the copy engine can read."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,7 +40,7 @@ TYPE_NAMES = {
 }
 _SHORTLIST = 500
 # For a compute unit, in a cycle: bytes through shared memory, and bytes from the cache.
-_SHARED_BYTES, _INTAKE_BYTES = 155, 64
+SHARED_BYTES_PER_CYCLE, _INTAKE_BYTES = 155, 64
 _LATENCY_CYCLES, _SHORTEST_STAGE_CYCLES = 1300, 190
 _PROMOTION_CYCLES = 90  # from a wave's last instruction to the next one's first, beside the arithmetic
 _SUSTAINED_CLOCK = 0.88  # of the nominal one, with the matrix units busy
@@ -49,6 +49,8 @@ _CLUSTERED_UNITS = 0.92  # a cluster must fit in one group of units, so those of
 
 
 class WgmmaLoop(WgmmaLayout):
+    struct: ClassVar[str] = "WgmmaLoop"
+
     def table(self) -> Table:
         table = self._with_sizes(self._tilings())
         table = table.keep((table.a_bytes > 0) & (table.b_bytes > 0))
@@ -78,7 +80,11 @@ class WgmmaLoop(WgmmaLayout):
         depth_bytes = np.gcd.reduce([product.k * size for product in self.products])
         lines = {max(32, int(np.gcd(depth_bytes, 128))), *(line for line in (128, 256) if line < 2 * first.k * size)}
         table = table.vary(tile_k=[line // size for line in lines])
-        # Blocks cannot share gathered rows. Those that share a reduction need a grid that has no tile to spare.
+        return self._vary_clusters(table)
+
+    def _vary_clusters(self, table: Table) -> Table:
+        """Blocks cannot share gathered rows. Those that share a reduction need a grid that has no tile to spare."""
+        first = self.products[0]
         along_n, along_k = [1] if first.a.is_gathered else [1, 2], [1] if first.groups else [1, 2, 4, 8]
         table = table.vary(cluster_m=(1, 2), cluster_n=along_n, cluster_k=along_k)
         return table.keep(
@@ -117,6 +123,12 @@ class WgmmaLoop(WgmmaLayout):
         return np.asarray(len(self.products) * cost.LAUNCH_US + busy + self._reduction_us(table))
 
     def _stage_cycles(self, table: Table, together: Column) -> Any:
+        operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
+        loading = sum(total * np.maximum(1, 96 / line) for total, line in operands) / _INTAKE_BYTES
+        waiting = np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
+        return np.maximum.reduce([self._consuming_cycles(table, together), loading, waiting])
+
+    def _consuming_cycles(self, table: Table, together: Column) -> Any:
         depth_bytes = table.tile_k * self._dtype.size
         multiplying = table.tile_m * table.tile_n * table.tile_k / self.device.matrix_fma_per_clock[self._dtype]
         if self.products[0].has_run_time_rows:  # a warpgroup with no rows stays idle
@@ -124,15 +136,12 @@ class WgmmaLoop(WgmmaLayout):
             busy = self._row_tiles(first, table.tile_m // table.consumers) / self._row_tiles(first, height)
             multiplying = multiplying * np.minimum(busy / table.consumers, 1)
         read_lines = table.tile_m * table.tile_n * (1 / 64 + 1 / self._instruction_n(table))
-        sharing = (read_lines * depth_bytes + self._stage_bytes(table)) / _SHARED_BYTES
-        operands = ((table.a_bytes, table.a_line), (table.b_bytes, table.b_line))
-        loading = sum(total * np.maximum(1, 96 / line) for total, line in operands) / _INTAKE_BYTES
-        waiting = np.maximum((_LATENCY_CYCLES + loading) / (table.stages - 1), _SHORTEST_STAGE_CYCLES) / together
+        sharing = (read_lines * depth_bytes + self._stage_bytes(table)) / SHARED_BYTES_PER_CYCLE
         if self._promotes:  # a warpgroup waits for each wave, and only others can use the units meanwhile
             waves = table.tile_m * table.tile_n / 64 / self._instruction_n(table) * ceil_div(table.tile_k, SCALE_BLOCK)
             promoting = waves * (_PROMOTION_CYCLES + self._instruction_n(table) * 0.6)
             multiplying = cost.overlapped(multiplying, (multiplying + promoting) / (table.consumers * together))
-        return np.maximum.reduce([multiplying + 10, sharing, loading, waiting])
+        return np.maximum(multiplying + 10, sharing)
 
     def _ending_cycles(self, table: Table) -> Any:
         first, size = self.products[0], self._result_dtype.size
@@ -158,7 +167,7 @@ class WgmmaLoop(WgmmaLayout):
             a, b, c = boxes_a[index], boxes_b[index], slabs[index] if slabs else None
             stored = c.alias(f"BoxesC{index}") if c else Alias("void")
             boxes = a.alias(f"BoxesA{index}"), b.alias(f"BoxesB{index}"), stored
-            loops.append(instance("WgmmaLoop", aliases[index], *boxes).named(f"Loop{index}"))
+            loops.append(instance(self.struct, aliases[index], *boxes).named(f"Loop{index}"))
             args = [*self._operand_args(product, a, b, c), *builder.result_args(product), partials]
             args += [ScalarArg(value=index), *builder.walk_args]
             block = ((config["consumers"] + 1) * WARPGROUP, 1, 1)

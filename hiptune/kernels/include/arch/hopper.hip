@@ -34,6 +34,9 @@ template <int COUNT> DEVICE void sync_threads_of_role() { asm volatile("bar.sync
 // Through a shuffle, the compiler knows that the whole warp has this value.
 DEVICE unsigned warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
+// The value that another of four neighbouring lanes holds.
+DEVICE unsigned from_quad(unsigned value, unsigned member) { return __shfl_sync(~0u, value, member, 4); }
+
 // True for one lane of a warp. Unlike a test of the lane's number, it lets the compiler keep uniform registers.
 DEVICE bool is_elected() {
     unsigned elected;

@@ -1,6 +1,8 @@
 // Hopper's warpgroup instruction: four warps add a 64 x WGMMA_N product, 32 bytes deep, to their registers.
-// Both operands come from shared memory. Each warp's 16 rows lie in its lanes as they do for mma.sync.
-// Macros, which the instruction's text needs: WGMMA_N, and the strings WGMMA_TYPES and WGMMA_OPTIONS.
+// The second operand comes from shared memory, and the first from there or from registers. Each warp's 16 rows lie in
+// its lanes as they do for mma.sync.
+// Macros, which the instruction's text needs: WGMMA_N, and the strings WGMMA_TYPES and WGMMA_OPTIONS. For a first
+// operand in registers also WGMMA_FRAGMENT, which names the four operands after the sums.
 
 #include "arch/hopper.hip"
 #include "arch/matrix.hip"
@@ -43,6 +45,21 @@ DEVICE void wgmma(unsigned long long a, unsigned long long b, Vector<Sum, 4> (&s
     }
 }
 
+#ifdef WGMMA_FRAGMENT
+#define WGMMA_FROM_REGISTERS_OF_WIDTH(N)                                                                           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N WGMMA_TYPES " {%2" SUMS_##N(SUM_NAME) "}, " WGMMA_FRAGMENT \
+                 ", %1, 1" WGMMA_OPTIONS ";" : "=r"(unused), "+l"(b) FLOAT_SUM(2) SUMS_##N(FLOAT_SUM)              \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]))
+#define WGMMA_FROM_REGISTERS(N) WGMMA_FROM_REGISTERS_OF_WIDTH(N)
+
+// The fragment must be complete before its group begins, and stay as it is until that has been waited for.
+template <int COUNT>
+DEVICE void wgmma(const Vector<unsigned, 4>& a, unsigned long long b, Vector<float, 4> (&sums)[COUNT]) {
+    unsigned unused;  // keeps the sums' numbers
+    WGMMA_FROM_REGISTERS(WGMMA_N);
+}
+#endif
+
 DEVICE void begin_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void end_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int LEFT> DEVICE void wait_for_wgmma() {
@@ -50,11 +67,12 @@ template <int LEFT> DEVICE void wait_for_wgmma() {
 }
 
 // The compiler does not know that the sums change until the wait. This keeps their uses on the right side of it.
+// It does the same for the instructions that fill fragments.
 template <class Sum, int ROWS, int COLUMNS> DEVICE void fence_accumulators(Vector<Sum, 4> (&sums)[ROWS][COLUMNS]) {
 #pragma unroll
     for (int f = 0; f < ROWS * COLUMNS; ++f) {
         Sum* const s = sums[f / COLUMNS][f % COLUMNS].at;
-        if constexpr (SAME<Sum, int>) asm volatile("" : "+r"(s[0]), "+r"(s[1]), "+r"(s[2]), "+r"(s[3])::"memory");
+        if constexpr (!SAME<Sum, float>) asm volatile("" : "+r"(s[0]), "+r"(s[1]), "+r"(s[2]), "+r"(s[3])::"memory");
         else asm volatile("" : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])::"memory");
     }
 }

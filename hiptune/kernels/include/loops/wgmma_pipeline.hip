@@ -9,6 +9,7 @@
 
 #include "tiles/boxes.hip"
 #include "tiles/walks.hip"
+#include "tiles/weights.hip"
 
 constexpr int WARPGROUP = 128, THREADS = (CONSUMERS + 1) * WARPGROUP;
 constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
@@ -16,7 +17,8 @@ constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
 // One operand's part of a stage: strips of lines, each as wide as a box. A shared strip comes in two boxes.
 template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> struct OperandStage {
     using Element = typename Box::Element;
-    static constexpr int LINES = Box::HEIGHT * (SHARED ? 2 : 1), STRIPS = (K_MAJOR ? TILE_K : ROWS) / Box::WIDTH;
+    static constexpr int PACK = VALUES_PER_BYTE<Element>, LINES = Box::HEIGHT * (SHARED ? 2 : 1);
+    static constexpr int STRIPS = (K_MAJOR ? TILE_K / PACK : ROWS) / Box::WIDTH;
     static constexpr int STRIP_BYTES = LINES * Box::LINE_BYTES, BYTES = STRIPS * STRIP_BYTES;
     static constexpr int SIZE = round_up(BYTES, 1024);
 
@@ -29,7 +31,7 @@ template <class Box, int ROWS, long long EXTENT, bool K_MAJOR, bool SHARED> stru
             const Unsigned first = row + (K_MAJOR ? line : strip * Box::WIDTH);
             const Unsigned safe = first < Unsigned(EXTENT) ? first : 0;
             const Corner corner =
-                K_MAJOR ? Box::corner(batch, safe, k + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
+                K_MAJOR ? Box::corner(batch, safe, k / PACK + strip * Box::WIDTH) : Box::corner(batch, k + line, safe);
             Box::template load<SHARED>(map, corner, to + strip * STRIP_BYTES + line * Box::LINE_BYTES, full);
         }
     }
@@ -206,8 +208,8 @@ DEVICE void prepare_pipeline(const TensorMap& a, const TensorMap& b, const Tenso
 }
 
 // Gives each warpgroup its role.
-template <class Scheduler, class Epilogue>
-DEVICE void wgmma_loop(long long product, Scheduler scheduler, const TensorMaps& operands, const Epilogue& epilogue) {
+template <class Scheduler, class Maps = TensorMaps, class Epilogue>
+DEVICE void wgmma_loop(long long product, Scheduler scheduler, const Maps& operands, const Epilogue& epilogue) {
     const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();

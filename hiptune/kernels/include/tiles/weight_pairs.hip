@@ -16,23 +16,23 @@ template <class H> struct HalfFormat {
     static constexpr unsigned WHOLE = (BIAS + FRACTION) << FRACTION;  // 1024 or 128, whose last bit counts 1
 };
 
-// Each digit of SELECTOR, from the lowest, picks one of the eight bytes of `low` and `high`.
-template <unsigned SELECTOR> DEVICE unsigned pick_bytes(unsigned low, unsigned high) {
+// Each digit of the selector, from the lowest, picks one of the eight bytes of `low` and `high`.
+DEVICE unsigned pick_bytes(unsigned low, unsigned high, unsigned selector) {
 #if HIPTUNE_NVIDIA
-    return __byte_perm(low, high, SELECTOR);
+    return __byte_perm(low, high, selector);
 #elif HIPTUNE_AMD
-    constexpr unsigned S = SELECTOR;
-    return __builtin_amdgcn_perm(high, low, (S & 0xf) | ((S & 0xf0) << 4) | ((S & 0xf00) << 8) | ((S & 0xf000) << 12));
+    const unsigned s = selector;
+    return __builtin_amdgcn_perm(high, low, (s & 0xf) | ((s & 0xf0) << 4) | ((s & 0xf00) << 8) | ((s & 0xf000) << 12));
 #else
     const auto bytes = bit_cast<Vector<unsigned char, 8>>(Vector<unsigned, 2>{low, high});
     Vector<unsigned char, 4> picked;
-    for (int i = 0; i < 4; ++i) picked.at[i] = bytes.at[(SELECTOR >> (4 * i)) & 7];
+    for (int i = 0; i < 4; ++i) picked.at[i] = bytes.at[(selector >> (4 * i)) & 7];
     return bit_cast<unsigned>(picked);
 #endif
 }
 
-DEVICE unsigned low_halves(unsigned first, unsigned second) { return pick_bytes<0x5410>(first, second); }
-DEVICE unsigned high_halves(unsigned first, unsigned second) { return pick_bytes<0x7632>(first, second); }
+DEVICE unsigned low_halves(unsigned first, unsigned second) { return pick_bytes(first, second, 0x5410); }
+DEVICE unsigned high_halves(unsigned first, unsigned second) { return pick_bytes(first, second, 0x7632); }
 
 // (word & mask) ^ flipped. Left to itself, NVIDIA's compiler spends an instruction on each constant.
 DEVICE unsigned planted(unsigned word, unsigned mask, unsigned flipped) {
@@ -108,7 +108,7 @@ template <class H, class Source, int PAIR> DEVICE unsigned exact_pair(const unsi
         const unsigned moved = ((bits & twice(8)) << 12) | ((bits & twice(7)) << (F::FRACTION - 1));
         return pair_product<H>(moved, twice((2 * F::BIAS - 1) << F::FRACTION));
     } else if constexpr (SAME<Stored, signed char>) {
-        const unsigned bytes = pick_bytes<PAIR % 2 ? 0x3322 : 0x1100>(words[PAIR / 2], 0);
+        const unsigned bytes = pick_bytes(words[PAIR / 2], 0, PAIR % 2 ? 0x3322 : 0x1100);
         if constexpr (SAME<H, Half>) {  // a flipped sign bit adds 128
             const unsigned whole = planted(bytes, twice(0xff), twice(F::WHOLE + 128));
             return pair_sum<H>(whole, twice(F::SIGN + F::WHOLE + 128 + zero));
@@ -141,6 +141,17 @@ DEVICE Pairs convert_octet(const unsigned* words, const typename Source::Group& 
         if constexpr (SCALED) pairs.at[PAIR] = scaled_pair<H>(pairs.at[PAIR], group.scale);
     });
     return pairs;
+}
+
+// Only the values 2 * pair and 2 * pair + 1 of an octet. They move to where convert_octet() finds its first pair.
+template <class H, class Source, bool SCALED>
+DEVICE unsigned convert_neighbours(const unsigned* words, unsigned pair, const typename Source::Group& group) {
+    unsigned word;
+    if constexpr (VALUES_PER_BYTE<typename Source::Stored> == 2) word = pick_bytes(words[0], 0, 0x4440 + pair) * 0x1001;
+    else word = pick_bytes(words[0], words[1], 0x10 + 0x22 * pair);
+    const unsigned exact = exact_pair<H, Source, 0>(&word, group.zero);
+    if constexpr (SCALED) return scaled_pair<H>(exact, group.scale);
+    else return exact;
 }
 
 // Eight neighbours in the order in which convert_octet() gives weights, and back.
