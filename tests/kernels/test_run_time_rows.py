@@ -76,6 +76,28 @@ def test_weights_in_registers_on_hopper(machine, seed):
     check(device, "weight_only_wgmma", seed)
 
 
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"consumers": 2, "tile_m": 128, "cluster_m": 2, "split_k": 1},
+        {"consumers": 1, "tile_m": 128, "cluster_n": 2, "split_k": 1},
+        {"consumers": 2, "tile_m": 128, "cluster_k": 2, "split_k": 1},
+    ],
+)
+@pytest.mark.parametrize("machine", HOPPERS)
+def test_a_last_tile_that_moves_back_adds_to_each_row_once(machine, wanted):
+    device, template = device_for(machine), registry.templates()["hopper_wgmma"]
+    if device.info.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    fields = {"op": "gemm", "shape": "384x64x128", "m_min": 1, "dtype": "fp16", "trans_b": True, "beta": 1}
+    problem, numbers = parse_problem(fields), np.random.default_rng(0)
+    space = template.space(problem, device.info)
+    config = next(it for it in map(space.config, range(len(space))) if wanted.items() <= it.items())
+    program = template.program(problem, device.info, config)
+    for m in (40, 129, 200, 275):
+        check_call(device, problem, program.model_copy(update={"plan": program.plan.at(m)}), {}, numbers, in_place=True)
+
+
 def check(device, name, seed):
     template, random = registry.templates()[name], Random(f"{name} {seed}")
     problems = (drawn(random, KINDS[seed % len(KINDS)]) for _ in range(300))

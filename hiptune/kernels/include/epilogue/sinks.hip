@@ -6,8 +6,11 @@
 #include "epilogue.hip"
 #include "tiles/scheduler.hip"
 
-template <class P, int TILE_M, int TILE_N> DEVICE bool has_sum(Unsigned m, Unsigned n, Unsigned end) {
-    return is_row<typename P::C::Rows, TILE_M>(m, end) & on_axis<Digit<P::N, 1>, TILE_N>(n);
+template <class P, int TILE_M, int TILE_N>
+DEVICE bool has_sum(Unsigned m, Unsigned n, Unsigned own_from, Unsigned end) {
+    const bool inside = is_row<typename P::C::Rows, TILE_M>(m, end) & on_axis<Digit<P::N, 1>, TILE_N>(n);
+    if constexpr (SAME<KernelWalk, RunWalk>) return inside & (m >= own_from);
+    else return inside;
 }
 
 struct NoEpilogue {
@@ -21,7 +24,7 @@ template <class P, int TILE_M, int TILE_N> struct ResultSink {
     static constexpr int VECTOR = (C::ALONG_COLUMNS ? C::VECTOR : 1) * SUMS_PER_RESULT;
 
     Output output;
-    Unsigned batch, end;  // as in a RowRun
+    Unsigned batch, end, own_from = 0;  // as in a WorkTile
 
     template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums) const {
         if (holds(m, n)) store(output.out + place(m, n).offset, inputs<N>(m, n, true).finished(sums));
@@ -53,7 +56,7 @@ template <class P, int TILE_M, int TILE_N> struct ResultSink {
     }
 
     DEVICE bool holds(Unsigned m, Unsigned n) const {
-        return has_sum<P, TILE_M, TILE_N>(m, n, end) & C::holds(place(m, n));
+        return has_sum<P, TILE_M, TILE_N>(m, n, own_from, end) & C::holds(place(m, n));
     }
 };
 
@@ -62,10 +65,11 @@ template <class P, int TILE_M, int TILE_N> struct PartialSink {
     static constexpr int VECTOR = WIDEST<Acc>;
 
     Acc* matrix;
-    Unsigned end;
+    Unsigned end, own_from;
 
     template <int N> DEVICE void put(Unsigned m, Unsigned n, const Vector<Acc, N>& sums, NoEpilogue = {}) const {
-        if (has_sum<P, TILE_M, TILE_N>(m, n, end)) store(matrix + Index(m * Unsigned(P::PARTIAL_PITCH) + n), sums);
+        if (has_sum<P, TILE_M, TILE_N>(m, n, own_from, end))
+            store(matrix + Index(m * Unsigned(P::PARTIAL_PITCH) + n), sums);
     }
 
     template <int N> DEVICE NoEpilogue inputs(Unsigned, Unsigned, bool) const { return {}; }
@@ -79,8 +83,12 @@ struct LinearEpilogue {
     template <int THREADS> DEVICE void prefetch(unsigned thread) const { output.prefetch_bias<THREADS>(thread); }
 
     template <class P, int TILE_M, int TILE_N> DEVICE auto sink(const WorkTile<P, TILE_M, TILE_N>& tile) const {
-        if constexpr (P::PARTIALS < 0) return ResultSink<P, TILE_M, TILE_N>{output, tile.batch, tile.end};
-        else return PartialSink<P, TILE_M, TILE_N>{
-            partials + P::PARTIALS + tile.split * P::PARTIAL_SIZE + tile.batch * P::PARTIAL_MATRIX, tile.end};
+        if constexpr (P::PARTIALS < 0) {
+            return ResultSink<P, TILE_M, TILE_N>{output, tile.batch, tile.end, tile.own_from};
+        } else {
+            return PartialSink<P, TILE_M, TILE_N>{
+                partials + P::PARTIALS + tile.split * P::PARTIAL_SIZE + tile.batch * P::PARTIAL_MATRIX, tile.end,
+                tile.own_from};
+        }
     }
 };

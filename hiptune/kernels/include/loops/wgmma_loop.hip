@@ -35,7 +35,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
             const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
             const Tile& tile = work.tile;
             if constexpr (MAY_IDLE)
-                if (tile.m + warp / 4 * (64 * ROWS) >= tile.end)
+                if (!work.owns_any(tile.m + warp / 4 * (64 * ROWS), 64 * ROWS))
                     return pass_stages_on(Consumer{operands, work, warp, lane}, state);
             const auto sink = epilogue.sink(tile);
             writer.template prefetch<ROWS>(sink, tile.m + row, tile.n);
@@ -52,7 +52,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
             } else {
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
-                    if (is_row<typename P::C::Rows, TILE_M * CLUSTER_M>(tile.m + row + 64 * i, tile.end))
+                    if (work.owns_any(tile.m + row + 64 * i, 16))
                         writer.write(sink, operands.c, i, tile.m + row + 64 * i, tile.n, sums[i]);
             }
         });
@@ -87,7 +87,7 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
         }
     };
 
-    // For a warpgroup whose rows all lie past the end. It leaves the matrix units to the others.
+    // For a warpgroup that owns none of its rows. It leaves the matrix units to the others.
     static DEVICE void pass_stages_on(const Consumer& consumer, PipelineState& state) {
 #pragma unroll 1
         for (Unsigned step = 0; step < consumer.work.count; ++step, state.advance()) {

@@ -121,6 +121,10 @@ template <class P, class BoxesA, class BoxesB> struct WgmmaPipeline {
     static constexpr int STAGE_BYTES = StageA::SIZE + StageB::SIZE, RING_BYTES = STAGES * STAGE_BYTES;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
 
+    // The copy engine is slower to fill a line past a tensor's end than to read one. So a range's last tile of rows
+    // moves back over rows that exist, by whole warps' shares, and drops its sums for those.
+    static constexpr bool MOVES_BACK = SAME<KernelWalk, RunWalk> && P::M > TILE_M;
+
     // A block's work on one tile: its part of the cluster's, and its tiles of depth.
     struct BlockWork {
         Tile tile;
@@ -129,10 +133,20 @@ template <class P, class BoxesA, class BoxesB> struct WgmmaPipeline {
         DEVICE BlockWork(const Tile& of_cluster, unsigned rank) : tile(of_cluster) {
             tile.m += CLUSTER_M > 1 ? rank * TILE_M : 0;
             tile.n += CLUSTER_N > 1 ? rank * TILE_N : 0;
+            if constexpr (MOVES_BACK) {
+                tile.own_from = tile.m;
+                if (tile.m + TILE_M > tile.end) tile.m -= smaller(tile.m + TILE_M - tile.end, tile.m) / 16 * 16;
+            }
             constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
             const Unsigned share = tile.split * CLUSTER_K + (CLUSTER_K > 1 ? rank : 0);
             first = share * EACH + smaller(share, LONGER);
             count = EACH + (LONGER > 0 && share < LONGER);
+        }
+
+        // Whether it has results to store in the `height` rows from `row` on.
+        DEVICE bool owns_any(Unsigned row, Unsigned height) const {
+            if constexpr (MOVES_BACK) return larger(row, tile.own_from) < smaller(row + height, tile.end);
+            else return is_row<typename P::C::Rows, TILE_M * CLUSTER_M>(row, tile.end);
         }
     };
 

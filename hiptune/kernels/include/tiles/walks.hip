@@ -16,6 +16,7 @@ template <class P, int TILE_M, int TILE_N> struct WorkTile {
     Unsigned batch, split, m, n;
     Unsigned end = 0;  // this and the next are those of a RowRun
     const int* sources = nullptr;
+    Unsigned own_from = 0;  // earlier rows are another tile's
 
     DEVICE RowRun rows_of_a() const { return {batch, m, end, sources}; }
     DEVICE RowRun rows_of_b() const { return {batch, n}; }
