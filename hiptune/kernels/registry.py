@@ -40,7 +40,7 @@ def templates() -> dict[str, Template[Any]]:
 
 
 @lru_cache(maxsize=32)  # admission, the search and then its neighbours' searches ask for the same spaces
-def _space(template: Template[Any], problem: Problem, device: DeviceInfo) -> Space | None:
+def space(template: Template[Any], problem: Problem, device: DeviceInfo) -> Space | None:
     with template.blamed("give its space"):
         return (template.space(problem, device) or None) if template.is_offered(problem, device) else None
 
@@ -52,7 +52,7 @@ def spaces(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = N
         if name not in known:
             raise invalid("templates", f"{name!r:.60} is none of {', '.join(known)}")
     asked = (known[name] for name in names or known)
-    found = {template: space for template in asked if (space := _space(template, problem, device))}
+    found = {template: own for template in asked if (own := space(template, problem, device))}
     if not found:
         who = f"templates: none of {', '.join(names)}" if names else "op: no template"
         detail = f"{who} serves this {problem.op} problem on {device.name}."
@@ -65,5 +65,5 @@ def applicable(problem: Problem, device: DeviceInfo, names: Sequence[str] | None
 
 
 def default_candidate(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Candidate:
-    template, space = max(spaces(problem, device, names).items(), key=lambda item: item[0].may_be_default)
-    return Candidate(template, space.config(0), template.program(problem, device, space.config(0)))
+    template, own = max(spaces(problem, device, names).items(), key=lambda item: item[0].may_be_default)
+    return Candidate(template, own.config(0), template.program(problem, device, own.config(0)))

@@ -33,14 +33,21 @@ class Win:
 
 
 def band_final(
-    sandbox: Sandbox, compiles: Compiles, band: Tokens, leaders: Sequence[Entry], above: Sequence[Win]
+    sandbox: Sandbox,
+    compiles: Compiles,
+    band: Tokens,
+    leaders: Sequence[Entry],
+    invited: Sequence[Entry],
+    above: Sequence[Win],
 ) -> list[Win]:
     """The wins cover the band in order, unless every entry fails. `above` are those of the bands of more tokens.
 
-    All are verified with the weights that the range's last win packs.
+    The `invited` leaders contend however slow their trials were. All wins are verified with the weights that the
+    range's last win packs.
     """
     while standing := [entry for entry in leaders if not entry.failure]:
-        if not (samples := _survey(sandbox, _contenders(standing), step_ends(*band.ends))):
+        contenders = dict.fromkeys([*_contenders(standing), *(entry for entry in invited if not entry.failure)])
+        if not (samples := _survey(sandbox, list(contenders), step_ends(*band.ends))):
             continue
         wins = _wins(samples, band.ends[0], above[0].entry if above else None)
         if _verified(sandbox, compiles, wins, binder=(above or wins)[-1].entry):

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import islice
 
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels import registry
@@ -13,7 +14,7 @@ from hiptune.model.problem import Tokens
 from hiptune.model.result import Trial
 from hiptune.model.task import Budget, Progress, Task
 from hiptune.tuner import transfer
-from hiptune.tuner.bands import bands, time_limit
+from hiptune.tuner.bands import bands, step_ends, time_limit
 from hiptune.tuner.compiles import FINALISTS, Compiles
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.limits import packed_form
@@ -25,6 +26,7 @@ from hiptune.tuner.verifier_source import verifier_source
 _GUESSES = 6  # from the last band's trials
 # Shares of the time, of which a band has one. The first finds nothing compiled, and has the longest reference.
 _FIRST_SHARE, _LAST_FINAL_SHARE = 2.0, 0.3
+_ONE_ROW_OF_TILES = 64  # tokens, up to which one config suits all of a band
 _LEAST_SECONDS = 1e-3  # a band always goes on until a candidate is right
 
 
@@ -44,6 +46,7 @@ class RangeSearch:
         self._bands, self._limit = bands(whole), time_limit(whole, task.options.budget)
         self._compiles = Compiles(pool)
         self.searches: list[Search] = []
+        self._specialists: list[list[tuple[str, Config]]] = []  # of each band
 
     @property
     def entries(self) -> list[Entry]:
@@ -75,7 +78,9 @@ class RangeSearch:
             leaders = [entry for entry in search.leaders if packed_form(entry.candidate.program.plan) == form]
             if not is_last:  # its first candidates compile during this one's final
                 self._begin_band(form)
-            if not (won := band_final(self._sandbox, self._compiles, band, leaders, wins)):
+            special = self._specialists[place]
+            invited = [it for it in leaders if (it.candidate.template.name, it.candidate.config) in special]
+            if not (won := band_final(self._sandbox, self._compiles, band, leaders, invited, wins)):
                 del self.searches[place + 1 :]
                 return []
             wins = [*won, *wins]
@@ -88,6 +93,7 @@ class RangeSearch:
         band, started, budget = self._bands[place], time.monotonic(), self._budget(place)
         spaces = self._spaces or registry.spaces(band, self._device, options.templates)
         task = self._task.model_copy(update={"problem": band, "incumbent": None})
+        self._specialists.append(_specialists(band, self._device, spaces))
         share = Share(self._compiles, budget, self._openings(place), form)
         self.searches.append(
             Search(task, self._device, spaces, self._pool, self._sandbox, started, self._on_trial, share)
@@ -111,4 +117,19 @@ class RangeSearch:
             times = [(it.time_us, it.candidate.template.name, it.candidate.config) for it in self.searches[-1].leaders]
             openings += transfer.guesses_from(band, self._device, self._bands[place - 1], times, _GUESSES)
             openings += [(name, config) for _, name, config in times[:FINALISTS]]
-        return openings
+        return openings + self._specialists[place]
+
+
+def _specialists(band: Tokens, device: DeviceInfo, spaces: Spaces) -> list[tuple[str, Config]]:
+    """The likeliest template's likeliest config for each step alone, where the band's space has it.
+
+    Tiles that just fill the device at one count are often slow over the whole band, so its search would pass them by.
+    The rows of groups fill no tiles exactly.
+    """
+    template, space = next(iter(spaces.items()))
+    found: list[tuple[str, Config]] = []
+    for m in step_ends(*band.ends)[::-1] if band.op == "gemm" and band.m > _ONE_ROW_OF_TILES else ():
+        if own := registry.space(template, band.at(m), device):
+            shared = (config for config in map(own.config, range(len(own))) if space.find(config) is not None)
+            found += [(template.name, config) for config in islice(shared, 1)]
+    return found

@@ -138,6 +138,23 @@ def test_each_count_gets_nearly_its_best_config_and_is_verified_with_one_packing
     assert [step.fraction for step in progress] == sorted(step.fraction for step in progress)
 
 
+def test_a_config_that_suits_one_count_alone_is_tried_and_wins_there(model, monkeypatch):
+    """Its estimate and its time over the band are both the worst."""
+
+    def spiked_us(height, m):
+        return (50.0 if m == 160 else 200.0) if height == 40 else 100.0 + height / 100
+
+    class Spiked(Heights):
+        extensions = frozenset({"constant_weights"})
+
+        def space(self, problem, device):
+            table = Table({"height": np.arange(1, 41)})
+            return table.ranked(self.parameters, np.array([spiked_us(it, problem.m) for it in table.height]))
+
+    monkeypatch.setattr(model, "time_us", lambda runnable, m: spiked_us(runnable.plan.launches[-1].by_m.per, m))
+    assert (145, 160, 40) in heights(tune(Spiked(), budget=Budget(trials=15)))
+
+
 def test_spans_share_their_modules_and_each_is_compiled_once(model):
     answer = tune().answer
     sources, binaries = sources_in(answer.result, answer.source), binaries_in(answer.result, answer.binary)
