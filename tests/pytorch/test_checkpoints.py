@@ -4,16 +4,22 @@ import copy
 
 import pytest
 
+from hiptune import HiptuneError
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from hiptune.torch.quantized import QuantizedLinear  # noqa: E402
 from hiptune.torch.quantizing import read_checkpoint  # noqa: E402
+from hiptune.torch.weights import Weights  # noqa: E402
 from tests.pytorch import checkpoints  # noqa: E402
+from tests.pytorch.test_rounding import assert_close, forms  # noqa: E402
+from tests.pytorch.test_transformers import EXAMPLE, counts, prompts  # noqa: E402
 
 INT4, INT8, FP8 = {"num_bits": 4}, {"num_bits": 8}, {"num_bits": 8, "type": "float"}
 BY_TOKEN = {"strategy": "token", "dynamic": True}
 TOKENS = torch.arange(7)[None]
+GROUPS = {"group_size": 32}
 
 
 def quantized(model):
@@ -73,3 +79,75 @@ def test_gptq_and_awq_weights_are_those_that_gptqmodel_packed(tmp_path, method, 
     pytest.importorskip("gptqmodel")
     expected = checkpoints.gptq_or_awq(tmp_path, method, **settings)
     assert_holds(quantized(checkpoints.load(tmp_path, torch.float16)), expected, fields)
+
+
+@pytest.mark.parametrize("method", ["gptq", "awq"])
+def test_gptq_and_awq_models_give_gptqmodels_logits(tmp_path, method, optimize):
+    pytest.importorskip("gptqmodel")
+    checkpoints.gptq_or_awq(tmp_path / "saved", method)
+    ours = optimize(checkpoints.load(tmp_path / "saved", torch.float16), EXAMPLE, tokens=(1, 16), inplace=True)
+    assert_close(ours, checkpoints.load(tmp_path / "saved", torch.float16), prompts(7, 7))
+    assert list(forms(ours).values()) == ["int4"] * 4 + [None]
+
+
+def test_gptqs_activation_order_is_refused_by_name(tmp_path, optimize):
+    pytest.importorskip("gptqmodel")
+    checkpoints.gptq_or_awq(tmp_path / "saved", "gptq", desc_act=True)
+    with pytest.raises(HiptuneError, match=r"layers.0.self_attn.\w+ has GPTQ's activation order \(desc_act\)"):
+        optimize(checkpoints.load(tmp_path / "saved", torch.float16), EXAMPLE)
+
+
+def test_a_checkpoint_generates_without_being_expanded(tmp_path, optimize):
+    pytest.importorskip("compressed_tensors")
+    folder = checkpoints.compressed_tensors(tmp_path / "saved", torch.float16, INT4 | GROUPS)
+    ours = optimize(checkpoints.load(folder, torch.float16), EXAMPLE, tokens=(1, 16), inplace=True)
+    assert_close(ours, checkpoints.load(folder, torch.float16), prompts(7, 7))
+    ours.generate(**prompts(3, 5), max_new_tokens=2)
+    assert list(counts(ours).values()) == [(3, 0)] * 5
+    held = {it.untyped_storage().data_ptr(): it.untyped_storage().nbytes() for it in ours.model.layers.buffers()}
+    weights = sum(layer.in_features * layer.out_features for layer in quantized_layers(ours).values())
+    assert sum(held.values()) == weights // 2 + 2 * weights // 32
+    assert {it.ndim for it in ours.model.layers.parameters()} == {1}
+
+
+@pytest.mark.parametrize(
+    ("weights", "form"),
+    [(INT4 | GROUPS, "int4"), (INT8 | {"strategy": "channel"}, "int8"), (FP8 | {"strategy": "tensor"}, "fp8_e4m3")],
+)
+def test_experts_that_transformers_expanded_are_quantized_again_exactly(tmp_path, weights, form, optimize):
+    pytest.importorskip("compressed_tensors")
+    model = checkpoints.qwen_with_linear_experts(torch.bfloat16)
+    folder = checkpoints.compressed_tensors(tmp_path / "saved", torch.bfloat16, weights, model=model)
+    theirs = checkpoints.load(folder, torch.bfloat16)
+    ours = optimize(theirs, EXAMPLE)
+    assert forms(ours)["model.layers.0.mlp.experts"] == form
+    held, expanded = ours.model.layers[0].mlp.experts.hiptune, theirs.model.layers[0].mlp.experts
+    assert torch.equal(Weights(held.up, held.up_scale).expanded(torch.bfloat16), expanded.gate_up_proj)
+    assert torch.equal(Weights(held.down, held.down_scale).expanded(torch.bfloat16), expanded.down_proj)
+
+    expanded.down_proj.data[2].normal_()  # as after fine-tuning
+    assert forms(optimize(theirs, EXAMPLE))["model.layers.0.mlp.experts"] is None
+
+
+@pytest.mark.parametrize(
+    ("weights", "dtype", "message"),
+    [
+        (INT4 | GROUPS, torch.float32, "needs a model in float16 or bfloat16"),
+        ({"num_bits": 2} | GROUPS, torch.float16, "has 2-bit int weights"),
+        (INT4 | {"group_size": 8}, torch.float16, "has groups of 8 weights in rows of 128"),
+    ],
+)
+def test_a_checkpoint_that_no_kernel_reads_is_refused_and_left_whole(tmp_path, weights, dtype, message, optimize):
+    pytest.importorskip("compressed_tensors")
+    model = checkpoints.load(checkpoints.compressed_tensors(tmp_path / "saved", dtype, weights), dtype)
+    with pytest.raises(HiptuneError, match=f"model.layers.0.self_attn.q_proj .*{message}"):
+        optimize(model, EXAMPLE, inplace=True)
+    assert model(TOKENS).logits.isfinite().all()
+
+
+def test_fp8_weights_mean_the_same_in_amds_type():
+    bits = torch.tensor([[it for it in range(256) if it & 0x7F != 0x7F]], dtype=torch.uint8)  # all but NaN
+    values = bits.view(torch.float8_e4m3fn)
+    converted = Weights(values, torch.tensor([[0.75]])).as_fnuz()
+    assert converted.values.dtype == torch.float8_e4m3fnuz
+    assert torch.equal(converted.values.float() * converted.scale, values.float() * 0.75)

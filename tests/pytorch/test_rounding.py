@@ -1,10 +1,11 @@
 """`weights=`, which quantizes a plain model."""
 
 import copy
+import weakref
 
 import pytest
 
-from hiptune import HiptuneError
+from hiptune import Client, HiptuneError
 from tests.pytorch.models import nn, torch
 from tests.pytorch.test_experts import qwen
 from tests.pytorch.test_transformers import EXAMPLE, built, counts, llama_counts, prompts
@@ -106,3 +107,37 @@ def test_a_rounded_model_refuses_to_save_and_to_load(optimize, tmp_path):
 def test_what_cannot_be_rounded_is_refused(change, form, message, optimize):
     with pytest.raises(HiptuneError, match=message):
         optimize(change(built()), EXAMPLE, weights=form)
+
+
+@pytest.mark.parametrize("build", [built, qwen])
+def test_in_place_the_plain_weights_are_freed(build, optimize):
+    model = build().half()
+    plain = [weakref.ref(it.untyped_storage()) for name, it in model.named_parameters() if "_proj" in name]
+    optimize(model, EXAMPLE, weights="int8", inplace=True)
+    assert [it() for it in plain] == [None] * len(plain)
+
+
+def test_more_rows_than_the_range_fall_back_on_the_rounded_weights(optimize):
+    model = roundable(qwen(), "int4")
+    ours = optimize(model, EXAMPLE, tokens=(1, 8), weights="int4")
+    with pytest.warns(hiptune_torch.FallbackWarning, match="outside the tuned range"):
+        assert_close(ours, model, prompts(9))
+    assert list(counts(ours).values()) == [(0, 1)] * 5
+
+
+def test_with_only_packed_weights_left_any_rows_run_in_chunks(server, tmp_path):
+    """Rows of 250 bytes are not aligned, so the kernel packs them."""
+    model, x = nn.Sequential(nn.Linear(250, 32)).eval(), torch.randn(9, 250).half()
+    model[0].weight.data = on_the_grid(model[0].weight, "int8")
+    expected = model.half()(x).detach()
+    with Client(server.url) as client:
+        options = {"client": client, "budget": {"trials": 1}, "cache": tmp_path}
+        hiptune_torch.optimize(model, x[:4], tokens=(2, 4), weights="int8", inplace=True, **options)
+    assert all(it.is_meta for it in model.buffers())
+    for rows in (1, 4, 9):
+        torch.testing.assert_close(model(x[:rows]), expected[:rows], atol=2e-3, rtol=2e-3)
+    assert counts(model) == {"0": (3, 0)}
+    with pytest.raises(HiptuneError, match="cannot be saved"):
+        model.state_dict()
+    with pytest.raises(HiptuneError, match="only the packed form"):
+        model(x.requires_grad_()).sum().backward()
