@@ -23,7 +23,7 @@ from hiptune.torch.choosing import Chooser
 from hiptune.torch.linears import Linears
 from hiptune.torch.lowering import Tokens
 from hiptune.torch.progress import Progress
-from hiptune.torch.rehearsal import Rehearsal
+from hiptune.torch.rehearsal import Rehearsal, is_dense
 from hiptune.torch.reporting import Kept, Layer, Report
 from hiptune.torch.rounding import Format
 from hiptune.torch.store import Store
@@ -59,6 +59,7 @@ def optimize(
         connection = (client or stack.enter_context(Client()))._connection
         chooser = Chooser(connection, settings, Store(cache), keep_slower, stack.enter_context(Progress()))
         model = model if inplace else _copied(model)
+        _align(model)
         quantizing.read_checkpoint(model)
         kept = _optimize(model, _rehearsal(model, example_inputs), chooser, tokens, weights, inplace)
     setattr(model, reporting.ATTRIBUTE, kept)
@@ -149,6 +150,13 @@ def _copied(model: nn.Module) -> nn.Module:
         return copy.deepcopy(model)
     except Exception as error:
         raise invalid("model", f"cannot be copied: {error}") from error
+
+
+def _align(model: nn.Module) -> None:
+    """On the CPU, `from_pretrained` maps a file, in which weights need not lie at the addresses that kernels take."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if is_dense(tensor) and tensor.is_cpu and tensor.data_ptr() % 16:
+            tensor.data = tensor.data.clone()
 
 
 def _rehearsal(model: nn.Module, inputs: Any) -> Rehearsal:

@@ -86,7 +86,15 @@ def test_gptq_and_awq_models_give_gptqmodels_logits(tmp_path, method, optimize):
     pytest.importorskip("gptqmodel")
     checkpoints.gptq_or_awq(tmp_path / "saved", method)
     ours = optimize(checkpoints.load(tmp_path / "saved", torch.float16), EXAMPLE, tokens=(1, 16), inplace=True)
-    assert_close(ours, checkpoints.load(tmp_path / "saved", torch.float16), prompts(7, 7))
+    # Its default kernels for the CPU multiply in bf16.
+    plain = (
+        transformers.GPTQConfig(4, backend="gptq_torch")
+        if method == "gptq"
+        else transformers.AwqConfig(backend="torch_awq")
+    )
+    theirs = checkpoints.load(tmp_path / "saved", torch.float16, quantization_config=plain)
+    assert_close(ours, theirs, prompts(7, 7))
+    assert_close(optimize(theirs, EXAMPLE, tokens=(1, 16)), theirs, prompts(7, 7))
     assert list(forms(ours).values()) == ["int4"] * 4 + [None]
 
 
@@ -151,3 +159,13 @@ def test_fp8_weights_mean_the_same_in_amds_type():
     converted = Weights(values, torch.tensor([[0.75]])).as_fnuz()
     assert converted.values.dtype == torch.float8_e4m3fnuz
     assert torch.equal(converted.values.float() * converted.scale, values.float() * 0.75)
+
+
+@pytest.mark.parametrize("form", [None, "int8"])
+def test_weights_that_a_mapped_file_left_unaligned_run_tuned(form, optimize):
+    model, x = torch.nn.Sequential(torch.nn.Linear(32, 8)).half().eval(), torch.randn(3, 32).half()
+    for each in model.parameters():
+        each.data = torch.cat([each.new_zeros(4), each.flatten()])[4:].view_as(each)
+    expected = model(x)
+    torch.testing.assert_close(optimize(model, x, weights=form, inplace=True)(x), expected, atol=0.02, rtol=0)
+    assert counts(model) == {"0": (1, 0)}

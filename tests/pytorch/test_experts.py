@@ -1,5 +1,7 @@
 """Layers of experts in transformers' models, on `moe`."""
 
+import copy
+
 import pytest
 
 from hiptune import Client
@@ -33,13 +35,14 @@ def test_a_qwen3_moe_generates_from_any_prompt_with_every_product_tuned(optimize
     assert launches[lines(ours)[EXPERTS].problem] == 2 * 5 * NEW_TOKENS
 
 
-def test_a_qwen3_moe_generates_on_compiled_kernels(server, tmp_path):
-    model, options = qwen(), {"budget": {"trials": 1}, "keep_slower": True, "cache": tmp_path}
+def test_a_qwen3_moe_generates_on_a_compiled_moe_kernel(server, tmp_path):
+    model, options = qwen(), {"tokens": (1, 8), "inplace": True, "budget": {"trials": 1}, "cache": tmp_path}
+    ours, example = copy.deepcopy(model), (torch.randn(1, 32), torch.tensor([[0, 3]]), torch.rand(1, 2))
     with Client(server.url) as client:
-        ours = hiptune_torch.optimize(model, EXAMPLE, tokens=(1, 8), client=client, **options)
+        experts = hiptune_torch.optimize(ours.get_submodule(EXPERTS), example, client=client, **options)
     for lengths in [(7,), (2, 4), (1, 2, 2)]:
         assert_generates_alike(ours, model, prompts(*lengths))
-    assert list(counts(ours).values()) == [(3 * NEW_TOKENS, 0)] * 5
+    assert counts(experts) == {"": (3 * NEW_TOKENS, 0)}
 
 
 def test_one_compiled_graph_has_the_experts_for_every_length(optimize):
