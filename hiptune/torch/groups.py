@@ -159,10 +159,12 @@ def _scopes() -> dict[str, dict[tuple[str, int], Any]]:
 
 def install(groups: Iterable[tuple[Plan, Group]]) -> ExitStack:
     """Closing the result undoes it."""
-    undo, owners = ExitStack(), {}
+    undo, owners, fusing = ExitStack(), {}, set()
     for plan, group in groups:
         if plan.owner is not None:
             owners[plan.owner] = group.scope
+        if plan.steps:
+            fusing.add(plan.owner)
         for member, layer in enumerate(plan.members):
             undo.callback(setattr, layer, "__class__", type(layer))
             undo.callback(delattr, layer, "_hiptune_place")
@@ -170,16 +172,17 @@ def install(groups: Iterable[tuple[Plan, Group]]) -> ExitStack:
             layer.__class__ = _member_class(layer.__class__)
     for owner, scope in owners.items():
         undo.callback(setattr, owner, "__class__", type(owner))
-        override(owner, _scoped(type(owner).forward, scope))
+        override(owner, _scoped(type(owner).forward, scope, owner in fusing))
     return undo
 
 
-def _scoped(original: Callable[..., Any], scope: str) -> Callable[..., Any]:
+def _scoped(original: Callable[..., Any], scope: str, fuses: bool) -> Callable[..., Any]:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         outer = getattr(_thread, "scopes", None)
         _thread.scopes = {**_scopes(), scope: {}}
         try:
-            return all_computed(original(self, *args, **kwargs))
+            result = original(self, *args, **kwargs)
+            return all_computed(result, scope) if fuses else result
         finally:
             _thread.scopes = outer
 

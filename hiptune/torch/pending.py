@@ -58,6 +58,7 @@ def writes(tensor: Tensor) -> int:
 
 class Source(Protocol):
     steps: tuple[str, ...]  # the kinds of those in its epilogue, in order
+    scope: str  # that of the module within which they all happen
 
     def fused(self, x: Tensor, addend: Tensor | None) -> Tensor:
         """With all of the steps."""
@@ -128,11 +129,17 @@ def computed(value: Any) -> Any:
     return value._tensor() if isinstance(value, Pending) else value
 
 
-def all_computed(values: Any) -> Any:
-    """Also within tuples, dicts and the like."""
-    if isinstance(values, Tensor) or not any(isinstance(leaf, Pending) for leaf in tree_leaves(values)):
+def all_computed(values: Any, scope: str | None = None) -> Any:
+    """Also within tuples, dicts and the like. With `scope`, those of other scopes stay pending."""
+
+    def is_due(leaf: Any) -> bool:
+        return isinstance(leaf, Pending) and scope in (None, leaf._group.scope)
+
+    if isinstance(values, Tensor | Pending):
+        return computed(values) if is_due(values) else values
+    if not any(map(is_due, tree_leaves(values))):
         return values
-    return tree_map(computed, values)
+    return tree_map(lambda leaf: computed(leaf) if is_due(leaf) else leaf, values)
 
 
 def _apply(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

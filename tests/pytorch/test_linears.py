@@ -110,6 +110,18 @@ def test_a_compiled_block_is_one_graph_with_the_same_kernels(optimize, launches)
     assert described(launches) == BLOCK
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_sum_is_fused_across_a_module_that_has_groups_of_its_own(compiled, optimize):
+    ours, x = optimize(block(), randn(3, 8)), randn(3, 8)
+    run = torch.compile(ours, fullgraph=True, backend="eager") if compiled else ours
+    with torch.no_grad():
+        run(x)
+        with torch.profiler.profile() as profiler:
+            run(x)
+    names = [event.name for event in profiler.events()]
+    assert (names.count("hiptune::product"), names.count("aten::add")) == (2, 0)
+
+
 def test_gradients_and_autocast_reach_joined_layers(optimize, launches):
     model, x = block(), randn(3, 8)
     for each in (model.inner, model.gated):
