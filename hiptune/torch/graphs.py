@@ -51,7 +51,7 @@ class Graphs:
         self._sites = {
             trace: [(site, _contests(site, passes, model.training, tokens)) for site in sites]
             for trace, passes in runs.items()
-            if (sites := find_sites(trace.graph, passes, model.training))
+            if (sites := [it for it in find_sites(trace.graph, passes, model.training) if _is_due(it, passes, tokens)])
         }
 
     @property
@@ -79,6 +79,11 @@ def _within(tracing: Tracing, runs: Runs) -> list[Trace]:
     known = {trace.module for trace in runs}
     traces = tracing.traces(without={trace.module for trace in runs if trace.has_options})
     return [trace for trace in traces if trace.module not in known]
+
+
+def _is_due(site: Site, runs: Sequence[Run], tokens: Tokens | None) -> bool:
+    """Attention's own products change shape with every prompt, so with `tokens` no kernel could serve them."""
+    return not tokens or bool(site.operation.rank) or site.has_weights or site.call(runs[0]).b.ndim <= 2
 
 
 def _contests(site: Site, runs: Sequence[Run], training: bool, tokens: Tokens | None) -> list[Contest]:

@@ -54,6 +54,14 @@ def test_a_llama_generates_from_any_prompt_with_every_product_tuned(optimize):
     assert counts(ours) == llama_counts(7 * NEW_TOKENS)
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "bloom"])
+def test_products_written_as_functions_are_ranges_and_attention_is_left_alone(kind, optimize):
+    model = built(kind, num_hidden_layers=1)
+    ours = optimize(model, EXAMPLE, tokens=(1, 16))
+    assert_generates_alike(ours, model, prompts(3, 5))
+    assert list(counts(ours).values()) == [(NEW_TOKENS, 0)] * 5
+
+
 def test_a_llama_generates_on_compiled_kernels_and_its_misses_reach_the_service(server, tmp_path, capsys):
     model, options = built(intermediate_size=32), {"budget": {"trials": 1}, "keep_slower": True, "cache": tmp_path}
     with Client(server.url) as client:
