@@ -71,3 +71,14 @@ def test_one_training_steps_gradients(tuned):
         ours = tuned(model, x)
         assert_same_gradients(ours, model, x)
     assert [layer.choice for layer in hiptune_torch.report(ours).layers] == ["hiptune"] * 6
+
+
+def test_a_llama_generates_eagerly_and_in_the_cuda_graphs_of_a_static_cache(client):
+    from tests.pytorch.test_transformers import EXAMPLE, assert_generates_alike, built, counts, prompts
+
+    model, options = built().cuda(), {"client": client, "budget": {"trials": 1}, "keep_slower": True}
+    ours = hiptune_torch.optimize(model, EXAMPLE["input_ids"].cuda(), tokens=(1, 16), **options)
+    for cache in ("dynamic", "static", "static"):  # a graph is replayed only after it has been run and recorded
+        prompt = {name: it.cuda() for name, it in prompts(3, 7).items()}
+        assert_generates_alike(ours, model, prompt, cache_implementation=cache)
+    assert [(tuned > 3, fallen_back) for tuned, fallen_back in counts(ours).values()] == [(True, 0)] * 9
