@@ -44,8 +44,8 @@ def fits_a_phone(page):
 def test_a_problem_goes_from_the_form_through_a_cancelled_job_to_its_result(server, visit):
     page = visit(server.http, refusals=[422])
     form = problem_form(page)
-    for label, value in {"Rows": "24", "Columns": "20", "Depth": MARKUP}.items():
-        form.get_by_label(label).fill(value)
+    for label, value in {"Rows m": "24", "Columns n": "20", "Depth k": MARKUP}.items():
+        form.get_by_role("textbox", name=label, exact=True).fill(value)
     page.keyboard.press("Enter")
     expect(form.get_by_label("Depth")).to_have_accessible_description(re.compile("k: .*whole number.*<img src"))
     page.keyboard.press("Control+a")  # the field at fault has the focus
@@ -160,7 +160,7 @@ def test_each_op_has_a_form_whose_example_is_a_problem_and_a_log_queues_its_prob
     page.get_by_role("button", name="Cancel conv 2×8×9×9").click()
     expect(page.get_by_role("row", name="cancelled")).to_contain_text("conv 2×8×9×9")
     page.get_by_label("State").select_option("queued")
-    expect(page.get_by_role("button", name="Cancel")).to_have_count(3)
+    expect(page.get_by_role("button", name="Cancel")).to_have_count(5)
 
 
 def test_lists_start_empty_then_are_filtered_and_paged_and_errors_are_shown(bare, visit):
@@ -246,7 +246,7 @@ def test_a_miss_that_needs_a_larger_budget_opens_in_the_form_which_keeps_its_val
     expect(seconds).to_have_accessible_description(re.compile("Raise it"))
     expect(seconds).to_be_focused()
     seconds.fill("600")
-    form.get_by_label("Rows").fill("2001")
+    form.get_by_role("textbox", name="Rows m", exact=True).fill("2001")
     form.get_by_label("Type dtype").select_option("bf16")
     form.get_by_label("Operation").select_option("conv")
     expect(form.get_by_label("Type dtype")).to_have_value("bf16")
