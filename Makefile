@@ -14,7 +14,7 @@ run: $(RUNTIME)
 	$(BIN)/hiptune serve $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -35,8 +35,14 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["HIPTUNE_CACHE_DIR"] = folder.name
         os.environ["OMP_NUM_THREADS"] = "1"  # the idle threads of NumPy and PyTorch would spin on other workers' cores
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of processes would each compile the package
         # A shell's background job ignores Ctrl-C, and so would every process that the tests interrupt.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return len(os.sched_getaffinity(0)) + 1  # many tests wait for a server or a timeout
 
 
 def pytest_collection_finish():

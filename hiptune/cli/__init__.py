@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -21,6 +23,7 @@ def program() -> typer.Typer:
 
 def main() -> None:
     unwind_on_sigterm()
+    atexit.register(gc.freeze)  # or the last collections would go through all that is imported
     try:
         commands = program()
     except HiptuneError as error:

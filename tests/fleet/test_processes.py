@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -98,11 +99,13 @@ def test_each_gpu_has_a_process_that_is_replaced_and_that_ends_with_its_parent(c
 
 @pytest.mark.both_engines
 def test_a_crowd_at_two_services_shares_its_searches(cluster):
+    async def ask(number):
+        body = {"op": "gemm", "shape": f"{1 + number // 10}x8x8"}
+        async with httpx.AsyncClient(timeout=PATIENCE, trust_env=False, verify=no_certificates) as http:
+            return await http.post(f"{urls[number % 2]}/tune?wait={PATIENCE}", json=body)
+
     async def crowd():
-        async with httpx.AsyncClient(timeout=PATIENCE, trust_env=False, limits=httpx.Limits()) as http:
-            bodies = [{"op": "gemm", "shape": f"{1 + number // 10}x8x8"} for number in range(200)]
-            posts = (http.post(f"{urls[n % 2]}/tune?wait={PATIENCE}", json=body) for n, body in enumerate(bodies))
-            return await asyncio.gather(*posts)
+        return await asyncio.gather(*map(ask, range(200)))
 
     def work(number):
         me = AMD.model_copy(update={"id": str(number)})
@@ -113,6 +116,7 @@ def test_a_crowd_at_two_services_shares_its_searches(cluster):
                     searched.append(claim.task.problem.m)
                     service.report(claim.lease, Report(answer=answer(claim.task.problem), promote=True))
 
+    no_certificates = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # or each client would load them all
     port, searched, answered = free_port(), [], threading.Event()
     urls, services = [cluster.url, f"http://127.0.0.1:{port}"], [cluster.serve(), cluster.serve(port)]
     soon(lambda: all(service.said("Serving") for service in services))

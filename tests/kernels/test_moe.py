@@ -90,7 +90,7 @@ def check_calls(device, problem, program, random, on_the_double=False):
             assert run(device, call, None, given=inputs)[1].tobytes() == memory.tobytes()
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES // 8))
+@pytest.mark.parametrize("seed", range(max(1, EXAMPLES // 6)))
 @pytest.mark.parametrize("name", TEMPLATES[:-2])
 def test_on_the_cpu(name, seed):
     """Machines take turns, and so do the two ways to find an expert's tokens."""
@@ -100,13 +100,13 @@ def test_on_the_cpu(name, seed):
     check_calls(device, *drawn_program(device.info, name, random, sort=sort), random)
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES // 8))
+@pytest.mark.parametrize("seed", range(max(1, EXAMPLES // 6)))
 def test_on_the_double_of_a_hopper_gpu(seed):
     device, random = device_for(HOPPER_DOUBLE), Random(seed)
     check_calls(device, *drawn_program(device.info, "moe_wgmma", random, up_pack=seed % 2), random, on_the_double=True)
 
 
-@pytest.mark.parametrize("seed", range(EXAMPLES // 8))
+@pytest.mark.parametrize("seed", range(max(1, EXAMPLES // 6)))
 def test_weights_in_registers_on_the_double_of_a_hopper_gpu(seed):
     device, random = device_for(HOPPER_DOUBLE), Random(seed)
     check_calls(device, *drawn_program(device.info, "moe_weight_only_wgmma", random), random, on_the_double=True)

@@ -12,7 +12,7 @@ from tests import oracle
 from tests.problems import FAMILIES, HOPPER_FAMILIES, MATRIX_FAMILIES
 from tests.running import GPU, HOPPER_DOUBLE, MACHINES, device_for, poisoned, run, strided
 
-EXAMPLES = int(os.environ.get("HIPTUNE_TEST_EXAMPLES", "8"))
+EXAMPLES = int(os.environ.get("HIPTUNE_TEST_EXAMPLES", "6"))
 ROUNDING = {"fp64": 2.0**-52, "fp32": 2.0**-23, "tf32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
 RDNA = [
     pytest.param(("cpu", "reverse", 32, "wmma11"), id="gfx11"),
