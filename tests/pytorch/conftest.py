@@ -42,6 +42,8 @@ def _no_choices_from_other_tests(monkeypatch):
     from hiptune.torch import FallbackWarning, routing
 
     torch.manual_seed(0)
+    # PyTorch's defaults, which a comparison with the vendor changes for its whole process.
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.fp32_precision = True, "none"
     monkeypatch.setattr(routing, "_choices", {})
     monkeypatch.setattr(routing, "_ranges", {})
     warnings.simplefilter("error", FallbackWarning)
