@@ -1,20 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 # NVIDIA's libraries are large, so they come only where there is a driver. ROCm comes from the system.
 NVIDIA := $(if $(wildcard /dev/nvidiactl /dev/dxg)$(shell command -v nvidia-smi),cuda)
 EXTRAS ?= cpu $(NVIDIA)
 RUNTIME := $(patsubst %,$(VENV)/.has-%,$(EXTRAS))
 
-.PHONY: run test lint format setup
+.PHONY: run test test-slow lint format setup
 .NOTPARALLEL:
 
 run: $(RUNTIME)
 	$(BIN)/hiptune serve $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -30,6 +30,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "nvrtc: needs NVIDIA's compiler")
     config.addinivalue_line("markers", "gpu(backend=None): needs a GPU, of this backend if one is named")
     config.addinivalue_line("markers", "both_engines: runs with `location` in SQLite, and again in PostgreSQL")
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-slow` and CI")
     if not hasattr(config, "workerinput"):  # xdist's workers inherit it, and share what they compile
         folder = tempfile.TemporaryDirectory(prefix="hiptune-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)

@@ -71,6 +71,7 @@ def test_a_machine_with_only_workers_needs_only_their_secrets():
     assert "993" in numbered["worker-rocm"]["group_add"]
 
 
+@pytest.mark.slow
 def test_the_stacks_settings_tune_a_problem_and_pass_its_health_checks(variables, postgres, tmp_path):
     program("redis-server")
     database = postgres.new_database()

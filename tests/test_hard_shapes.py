@@ -80,6 +80,7 @@ def test_a_small_one_tunes_and_agrees_with_numpy(device, tuner, problem):
 
 
 @pytest.mark.parametrize("problem", SLOW)
+@pytest.mark.slow
 def test_a_slow_one_passes_a_trials_check_and_agrees_with_numpy(problem):
     """A whole search would run it over a dozen times. The verifier judges one config, and NumPy the next."""
     device = device_for(FORWARD)
@@ -115,6 +116,7 @@ def check_against_numpy(device, problem, candidate):
 
 @pytest.mark.parametrize("problem", ALL)
 @pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.slow
 def test_plans_keep_to_grid_limits_and_offsets_are_wide_only_where_needed(arch, problem):
     device = describe(arch)
     for name, program in sampled_programs(problem, device):

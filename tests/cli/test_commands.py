@@ -212,6 +212,7 @@ def test_selftest_prints_a_table_and_why_a_check_failed(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_selftest_covers_every_template_that_the_cpu_runs():
     matrix_templates = {"warp_mma", "hopper_wgmma", "skinny_gemm", "weight_only_gemm", "patch_conv"}
     matrix_templates |= {"moe_mma", "moe_wgmma", "moe_skinny", "moe_weight_only"}

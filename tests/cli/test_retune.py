@@ -51,6 +51,7 @@ def retune(*arguments, **options):
         return process.communicate()[0].splitlines(), process.returncode
 
 
+@pytest.mark.slow
 def test_a_stale_result_is_served_as_it_was_until_retune(before, db, upgraded):
     _, untouched, old, plan = before
     with Served(db, **upgraded) as new, Client(new.url) as client:

@@ -21,6 +21,8 @@ from tests.servers import free_port, wait_for
 from tests.service.bare import AMD, answer, refusal
 from tests.service.running import ENDLESS, GEMM, PATIENCE, QUICK
 
+pytestmark = pytest.mark.slow
+
 
 def soon(look):
     """Before a worker would look for a job by itself, so it is the broker that must have called it."""

@@ -12,6 +12,8 @@ from hiptune.tuner.verifier_source import verifier_source
 from tests import code_object
 from tests.running import compiled
 
+pytestmark = pytest.mark.slow
+
 AMD = [pytest.param(arch, marks=pytest.mark.hiprtc) for arch in ("gfx90a", "gfx942", "gfx1100", "gfx1201")]
 NVIDIA = [pytest.param(arch, marks=pytest.mark.nvrtc) for arch in ("sm_80", "sm_90")]
 

@@ -28,6 +28,7 @@ parameters."query.shape" = {dictionary = "shapes", probability = 0.7}
 pytestmark = [pytest.mark.both_engines] if SECONDS else []
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(location, tmp_path, monkeypatch):
     # A device with no worker gives 503 by design, so this one never falls silent. It takes no job, so nothing may wait.
     monkeypatch.setattr(fleet, "SILENCE_SECONDS", 1e6)

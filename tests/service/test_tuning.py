@@ -154,6 +154,7 @@ def test_what_cannot_run_is_refused_without_a_job(server, tuned, body, cause):
     assert job_count(server) == jobs
 
 
+@pytest.mark.slow
 def test_jobs_and_results_outlive_a_stop_and_a_crash(tmp_path):
     db, problem = tmp_path / "hiptune.db", {"op": "gemm", "shape": "40x48x32"}
     with Served(db) as first, ThreadPoolExecutor() as pool:

@@ -45,6 +45,7 @@ def places(loop, pattern):
 @pytest.mark.hiprtc
 @pytest.mark.parametrize("case", CASES)
 @on_both
+@pytest.mark.slow
 def test_the_default_main_loop_keeps_the_matrix_units_fed(arch, case):
     program = default(arch, CASES[case]).program
     binary = compiled(describe(arch), program.source)
