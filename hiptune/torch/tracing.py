@@ -88,6 +88,12 @@ class _Tracer(fx.Tracer):  # type: ignore[misc]
             raise fx.proxy.TraceError("it switches autograd or autocast")
         return _Proxy(node, self)
 
+    def to_bool(self, value: fx.Proxy) -> bool:
+        raise fx.proxy.TraceError("it branches on a tensor or a shape")
+
+    def iter(self, value: fx.Proxy) -> Iterator[Any]:
+        raise fx.proxy.TraceError("it loops over a tensor or a shape")
+
     def create_arg(self, value: Any) -> Any:
         if isinstance(value, dict | list) and type(value) not in (dict, list):
             raise fx.proxy.TraceError(f"it passes on a {type(value).__name__}")

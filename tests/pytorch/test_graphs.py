@@ -214,7 +214,8 @@ def _remembering(m, x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda m, x: m.block(x) if x.sum() < 1e9 else x, "control flow"),
+        (lambda m, x: m.block(x) if x.sum() < 1e9 else x, "branches on a tensor"),
+        (lambda m, x: torch.stack(list(m.block(x))), "loops over a tensor"),
         (lambda m, x: m.block(x) if random.random() < 2 else x, "random"),
         (lambda m, x: m.block(x) + torch.ones(1), "constant"),
         (lambda m, x: m.block(x) * (2 if torch.is_grad_enabled() else 1), "depends on autograd"),
