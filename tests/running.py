@@ -34,6 +34,19 @@ def device_for(machine):
         return open_device("cpu")
 
 
+def hopper_for(machine):
+    device = device_for(machine)
+    if device.info.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    return device
+
+
+def with_tokens(program, m):
+    """The program of a range, as a call with `m` tokens runs it."""
+    numbers = {name: tuple(it.at(m) for it in getattr(program.plan, name)) for name in ("operands", "launches")}
+    return program.model_copy(update={"plan": program.plan.model_copy(update=numbers)})
+
+
 @cache
 def _pool(backend, target):
     return CompilePool(backend, target, workers=1)

@@ -246,11 +246,6 @@ class Plan(Record):
     workspace_bytes: int = 0
     packed_bytes: int = later_field(0)
 
-    def at(self, m: int) -> "Plan":
-        """The plan of a call that has `m` tokens."""
-        operands, launches = (tuple(it.at(m) for it in self.operands), tuple(it.at(m) for it in self.launches))
-        return self.model_copy(update={"operands": operands, "launches": launches})
-
     @property
     def packed_operands(self) -> list[str]:
         """Those that the launches that bind read. No other launch does."""

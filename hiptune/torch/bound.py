@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -133,6 +133,7 @@ def _run(tensors: Sequence[Tensor], names: str, handle: Tensor, text: str, site:
     return in_pytorch(_parsed(text), operands)
 
 
+@lru_cache(maxsize=256)
 def _with_rows(text: str, rows: int) -> Problem:
     return parse_problem(json.loads(text) | {"m_min": rows, "m": rows})
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from hiptune.model.gemm import Gemm
 from hiptune.model.problem import Activation, Problem
-from hiptune.torch.operation import ACTIVATIONS
+from hiptune.torch.operation import ACTIVATIONS, gate
 from hiptune.torch.weights import Weights
 
 
@@ -20,11 +20,6 @@ def in_pytorch(problem: Problem, operands: Mapping[str, Tensor]) -> Tensor:
     return _experts(problem.model_dump()["activation"], operands)
 
 
-def gated(both: Tensor, activation: Activation) -> Tensor:
-    gate, up = both.chunk(2, -1)
-    return ACTIVATIONS[activation](gate) * up
-
-
 def _weights(operands: Mapping[str, Tensor], name: str) -> Weights:
     return Weights(operands[name], operands.get(f"{name}_scale"), operands.get(f"{name}_zero"))
 
@@ -33,7 +28,7 @@ def _linear(problem: Gemm, operands: Mapping[str, Tensor]) -> Tensor:
     a, addend = operands["a"], operands.get("addend")
     out = functional.linear(a, _weights(operands, "b").mapped(Tensor.t).expanded(a.dtype), operands.get("bias"))
     if problem.gated:
-        out = gated(out, problem.activation)
+        out = gate(out, ACTIVATIONS[problem.activation])
         return out if addend is None else out + addend
     return ACTIVATIONS[problem.activation](out if addend is None else out + addend)
 
@@ -48,6 +43,6 @@ def _experts(activation: Activation, operands: Mapping[str, Tensor]) -> Tensor:
         tokens = torch.arange(len(x), device=x.device) if captured else chosen.any(1).nonzero()[:, 0]
         if len(tokens):
             up, down = (_weights(operands, it).mapped(itemgetter(expert)).expanded(x.dtype) for it in ("up", "down"))
-            each = functional.linear(gated(functional.linear(x[tokens], up), activation), down)
+            each = functional.linear(gate(functional.linear(x[tokens], up), ACTIVATIONS[activation]), down)
             out.index_add_(0, tokens, each * (routing * chosen)[tokens].sum(1, keepdim=True))
     return out.to(x.dtype)

@@ -13,8 +13,7 @@ from hiptune.model.errors import HiptuneError
 from hiptune.model.ops import parse_problem
 from hiptune.model.problem import Activation
 from hiptune.torch.bound import Bound
-from hiptune.torch.expanding import gated
-from hiptune.torch.operation import ACTIVATIONS
+from hiptune.torch.operation import ACTIVATIONS, gate
 from hiptune.torch.quantized import refuse_state
 from hiptune.torch.recovering import recovered, schemes_of
 from hiptune.torch.rehearsal import Rehearsal
@@ -142,9 +141,9 @@ def _activation(layer: nn.Module) -> Activation:
     drawn = torch.empty(1 + 4096 // width, 2 * width, dtype=torch.float32, device="cpu")
     both = drawn.uniform_(-12, 12, generator=torch.Generator()).sinh().to(layer.down_proj.device)
     found, factor = layer._apply_gate(both.clone()), 1 + both[:, width:].abs()
-    for activation in ACTIVATIONS:
-        if found.shape == factor.shape and torch.allclose(found / factor, gated(both, activation) / factor, 1e-5, 1e-5):
-            return activation
+    for name, activation in ACTIVATIONS.items():
+        if found.shape == factor.shape and torch.allclose(found / factor, gate(both, activation) / factor, 1e-5, 1e-5):
+            return name
     raise _Unfit(f"Its gate is clamped or scaled, or its activation is none of {', '.join(ACTIVATIONS)}.")
 
 

@@ -24,6 +24,12 @@ CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 TRANSPOSED_CONVOLUTIONS = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 
 
+def gate(both: Tensor, activation: Callable[[Tensor], Tensor]) -> Tensor:
+    """The activation of each row's first half, times its second half."""
+    gates, values = both.chunk(2, -1)
+    return activation(gates) * values
+
+
 @dataclass(frozen=True)
 class Operation:
     """`activation(product(a, b) + bias + addend)`. The last three kinds are the directions of a convolution."""
@@ -78,8 +84,7 @@ class Operation:
         if addend is not None:
             product = (product + addend).to(product.dtype) if self.in_place else product + addend
         if self.gated:
-            gate, up = product.chunk(2, -1)
-            return ACTIVATIONS[self.activation](gate) * up
+            return gate(product, ACTIVATIONS[self.activation])
         return ACTIVATIONS[self.activation](product)
 
 

@@ -95,7 +95,7 @@ class Report:
         return [
             *(f"Fell back {it.total()}×: {_together(list(it))}: {reason}" for (_, reason), it in fallen.items()),
             *(f"Not traced: {_together(names)}: {reason}" for (_, reason), names in untraced.items()),
-            *(["The layers within those modules are tuned all the same."] if untraced else []),
+            *(["That does not keep their inner layers from being tuned."] if untraced else []),
         ]
 
 

@@ -79,7 +79,7 @@ def _untuned(call: Call) -> str:
 def _route(call: Call) -> Route:
     operation, device = call.operation, call.a.device
     tf32, rows = uses_tf32(operation, call.a.dtype, device), prod(call.a.shape[:-1])
-    exact, reason = lower(call, tf32), _untuned(call)
+    exact, reason = lower(call, tf32), ""
     if exact and (kernel := _choices.get((exact, device))):
         return kernel_route(call, exact, kernel)
     slower = f"{_SLOWER}." if exact and (exact, device) in _choices else None
@@ -92,6 +92,7 @@ def _route(call: Call) -> Route:
             slower = f"{_SLOWER} for {lost[0][0]} to {lost[0][1]} rows."
         else:
             return kernel_route(call, lowered, found.kernel)
+    reason = reason or _untuned(call)
 
     def in_pytorch(a: Tensor, b: Tensor, bias: Tensor | None, addend: Tensor | None, site: str) -> Tensor:
         call = Call(operation, a, b, bias, addend)

@@ -16,7 +16,7 @@ from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Operand
 from hiptune.model.problem import Epilogue, Problem
 from hiptune.model.transform import Transform
-from hiptune.torch.operation import ACTIVATIONS
+from hiptune.torch.operation import ACTIVATIONS, gate
 from hiptune.torch.vendor_experts import compiled_step, composed, grouped_mm
 
 Call = Callable[[], Tensor]
@@ -138,8 +138,7 @@ def _finish(
     if bias is not None:
         sums = sums + bias
     if gated:
-        gates, values = sums.chunk(2, dim=-1)
-        sums = activation(gates) * values
+        sums = gate(sums, activation)
     if addend is not None:
         sums = torch.add(sums, addend, alpha=beta)
     if not gated:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hiptune.model.moe import Moe
-from hiptune.torch.operation import ACTIVATIONS
+from hiptune.torch.operation import ACTIVATIONS, gate
 
 # Takes rows that are sorted by expert, and the first row of each expert, followed by the end of the last.
 GroupedProduct = Callable[[Tensor, Tensor], Tensor]
@@ -22,12 +22,12 @@ def composed(
     problem: Moe, operands: Mapping[str, Tensor], up: GroupedProduct, down: GroupedProduct, compiled: bool
 ) -> Callable[[], Tensor]:
     """Every index must be an expert's. If `compiled`, so is each step between the products."""
-    steps: list[Callable[..., Any]] = [_sorted, _gated, _weighted_sum]
-    sort, gate, add_up = map(compiled_step, steps) if compiled else steps
+    steps: list[Callable[..., Any]] = [_sorted, gate, _weighted_sum]
+    sort, activate, add_up = map(compiled_step, steps) if compiled else steps
 
     def layer() -> Tensor:
         rows, starts, places = sort(operands["x"], operands["indices"], problem.experts)
-        hidden = gate(up(rows, starts), ACTIVATIONS[problem.activation])
+        hidden = activate(up(rows, starts), ACTIVATIONS[problem.activation])
         return add_up(down(hidden, starts), places, operands["routing"])
 
     return layer
@@ -47,11 +47,6 @@ def _sorted(x: Tensor, indices: Tensor, experts: int) -> tuple[Tensor, Tensor, T
     starts = torch.searchsorted(chosen, torch.arange(experts + 1, dtype=chosen.dtype, device=x.device), out_int32=True)
     places = torch.empty_like(order).scatter(0, order, torch.arange(len(order), device=x.device))
     return x[order // indices.shape[1]], starts, places.view_as(indices)
-
-
-def _gated(both: Tensor, activation: Callable[[Tensor], Tensor]) -> Tensor:
-    gates, values = both.chunk(2, dim=-1)
-    return activation(gates) * values
 
 
 def _weighted_sum(outputs: Tensor, places: Tensor, routing: Tensor) -> Tensor:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-LONGEST_GROUP, SHORTEST_GROUP = 256, 16  # of weights that share a scale, unless a whole row does
+from hiptune.model.gemm import GROUP_SIZES
+
+SHORTEST_GROUP, *_, LONGEST_GROUP = GROUP_SIZES  # of weights that share a scale, unless a whole row does
 
 
 class Weights(NamedTuple):

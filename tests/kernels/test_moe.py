@@ -14,7 +14,7 @@ from tests import oracle
 from tests.kernels.test_properties import EXAMPLES, RDNA
 from tests.kernels.test_serving_products import FP8, quantized_weights
 from tests.problems import extent
-from tests.running import FORWARD, GPU, HOPPER_DOUBLE, MACHINES, compiled, device_for, run, strided
+from tests.running import FORWARD, GPU, HOPPER_DOUBLE, MACHINES, compiled, device_for, run, strided, with_tokens
 
 TEMPLATES = ["moe_fma", "moe_mma", "moe_skinny", "moe_weight_only", "moe_wgmma", "moe_weight_only_wgmma"]
 ROUNDOFF = {"fp32": 2.0**-20, "fp16": 2.0**-11, "bf16": 2.0**-8}
@@ -76,7 +76,7 @@ def check_calls(device, problem, program, random, on_the_double=False):
     numbers, experts = np.random.default_rng(random.getrandbits(32)), problem.experts
     strays = [-1, experts, -(2**31), 2**31 - 1, 2**16]
     for m, choices in [(problem.m, [*range(experts)] * 9 + strays), (random.randint(*problem.ends), [experts - 1])]:
-        call, shape = program.model_copy(update={"plan": program.plan.at(m)}), (m, problem.top_k)
+        call, shape = with_tokens(program, m), (m, problem.top_k)
         given = quantized_weights(problem, numbers) | {"indices": (indices := numbers.choice(choices, shape))}
         given["routing"] = np.where(np.isin(indices, strays), np.nan, numbers.uniform(0.5, 1, shape))
         given["x"] = numbers.choice([-2, -1, 1, 2], (m, problem.hidden)) / (512 if problem.b_dtype else 16)

@@ -10,7 +10,7 @@ from hiptune.kernels import registry
 from hiptune.tuner.limits import violation
 from tests import oracle
 from tests.problems import FAMILIES, HOPPER_FAMILIES, MATRIX_FAMILIES
-from tests.running import GPU, HOPPER_DOUBLE, MACHINES, device_for, poisoned, run, strided
+from tests.running import GPU, HOPPER_DOUBLE, MACHINES, device_for, hopper_for, poisoned, run, strided
 
 EXAMPLES = int(os.environ.get("HIPTUNE_TEST_EXAMPLES", "6"))
 ROUNDING = {"fp64": 2.0**-52, "fp32": 2.0**-23, "tf32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
@@ -50,10 +50,7 @@ def test_matrix_templates(machine, family, seed):
 @pytest.mark.parametrize("family", HOPPER_FAMILIES)
 @pytest.mark.parametrize("machine", HOPPERS)
 def test_the_hopper_template(machine, family, seed):
-    device = device_for(machine)
-    if device.info.arch != "sm_90":
-        pytest.skip("needs a Hopper GPU")
-    check_a_random_config(device, *HOPPER_FAMILIES[family], f"{family} {seed}")
+    check_a_random_config(hopper_for(machine), *HOPPER_FAMILIES[family], f"{family} {seed}")
 
 
 def check_a_random_config(device, name, draw, seed):

@@ -17,7 +17,7 @@ from tests import oracle
 from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA
 from tests.kernels.test_serving_products import ROUNDING, quantized_weights, serving_gemm, weight_only_gemm
 from tests.problems import gemm
-from tests.running import MACHINES, device_for, poisoned, run, strided
+from tests.running import MACHINES, device_for, hopper_for, poisoned, run, strided, with_tokens
 
 KINDS = ("range", "groups", "range of groups", "gathered")
 TEMPLATES = ("tiled_gemm", "warp_mma", "skinny_gemm", "weight_only_gemm", "hopper_wgmma")
@@ -61,19 +61,13 @@ def test_on_a_gpu(name, seed):
 @pytest.mark.parametrize("seed", range(EXAMPLES))
 @pytest.mark.parametrize("machine", HOPPERS)
 def test_the_hopper_loop(machine, seed):
-    device = device_for(machine)
-    if device.info.arch != "sm_90":
-        pytest.skip("needs a Hopper GPU")
-    check(device, "hopper_wgmma", seed)
+    check(hopper_for(machine), "hopper_wgmma", seed)
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES // 2))
 @pytest.mark.parametrize("machine", HOPPERS)
 def test_weights_in_registers_on_hopper(machine, seed):
-    device = device_for(machine)
-    if device.info.arch != "sm_90":
-        pytest.skip("needs a Hopper GPU")
-    check(device, "weight_only_wgmma", seed)
+    check(hopper_for(machine), "weight_only_wgmma", seed)
 
 
 @pytest.mark.parametrize(
@@ -86,16 +80,14 @@ def test_weights_in_registers_on_hopper(machine, seed):
 )
 @pytest.mark.parametrize("machine", HOPPERS)
 def test_a_last_tile_that_moves_back_adds_to_each_row_once(machine, wanted):
-    device, template = device_for(machine), registry.templates()["hopper_wgmma"]
-    if device.info.arch != "sm_90":
-        pytest.skip("needs a Hopper GPU")
+    device, template = hopper_for(machine), registry.templates()["hopper_wgmma"]
     fields = {"op": "gemm", "shape": "384x64x128", "m_min": 1, "dtype": "fp16", "trans_b": True, "beta": 1}
     problem, numbers = parse_problem(fields), np.random.default_rng(0)
     space = template.space(problem, device.info)
     config = next(it for it in map(space.config, range(len(space))) if wanted.items() <= it.items())
     program = template.program(problem, device.info, config)
     for m in (40, 129, 200, 275):
-        check_call(device, problem, program.model_copy(update={"plan": program.plan.at(m)}), {}, numbers, in_place=True)
+        check_call(device, problem, with_tokens(program, m), {}, numbers, in_place=True)
 
 
 def check(device, name, seed):
@@ -112,7 +104,7 @@ def check_calls(device, template, problem, config, random):
     assert violation(program.plan, device.info) is None
     numbers, m_min = np.random.default_rng(random.getrandbits(32)), problem.m_min or problem.m
     for m in {random.choice([m_min, problem.m]), random.randint(m_min, problem.m)}:
-        call = program.model_copy(update={"plan": program.plan.at(m)})
+        call = with_tokens(program, m)
         given = quantized_weights(problem, numbers) | {A_ROWS: numbers.integers(0, m, m)}
         if problem.op == "grouped_gemm":
             hostile = numbers.choice([-(2**31), -1, 0, 1, m // 2, m, m + 1, 2**31 - 1], problem.groups)

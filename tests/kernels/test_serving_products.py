@@ -11,7 +11,7 @@ from hiptune.tuner.limits import violation
 from tests import oracle
 from tests.kernels.test_properties import EXAMPLES, HOPPERS, RDNA, on_every_matrix_unit
 from tests.problems import epilogue, extent
-from tests.running import FORWARD, GPU, MACHINES, device_for, poisoned, run, strided
+from tests.running import FORWARD, GPU, MACHINES, device_for, hopper_for, poisoned, run, strided
 
 FP8, FNUZ = ["fp8_e4m3", "fp8_e5m2"], ["fp8_e4m3fnuz", "fp8_e5m2fnuz"]
 WEIGHTS = {"op": "gemm", "shape": "8x256x32", "dtype": "bf16", "trans_b": True}
@@ -79,10 +79,7 @@ def test_warp_level_instructions(machine, name, seed):
 @pytest.mark.parametrize("seed", range(2 * EXAMPLES))
 @pytest.mark.parametrize("machine", HOPPERS)
 def test_the_hopper_loop(machine, seed):
-    device = device_for(machine)
-    if device.info.arch != "sm_90":
-        pytest.skip("needs a Hopper GPU")
-    check(device, "hopper_wgmma", seed)
+    check(hopper_for(machine), "hopper_wgmma", seed)
 
 
 @pytest.mark.parametrize("seed", range(EXAMPLES // 2))

@@ -6,7 +6,15 @@ import pytest
 
 from hiptune import Client
 from tests.pytorch.models import torch
-from tests.pytorch.test_transformers import EXAMPLE, NEW_TOKENS, assert_generates_alike, built, counts, prompts
+from tests.pytorch.test_transformers import (
+    EXAMPLE,
+    NEW_TOKENS,
+    assert_generates_alike,
+    built,
+    counts,
+    graphs_for_two_lengths,
+    prompts,
+)
 
 hiptune_torch = pytest.importorskip("hiptune.torch")
 transformers = pytest.importorskip("transformers")
@@ -46,12 +54,8 @@ def test_a_qwen3_moe_generates_on_a_compiled_moe_kernel(server, tmp_path):
 
 
 def test_one_compiled_graph_has_the_experts_for_every_length(optimize):
-    model, graphs = qwen(), []
-    ours = optimize(model, EXAMPLE, tokens=(1, 24))
-    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
-    with torch.no_grad():
-        for prompt in (prompts(3, 7), prompts(4, 2, 6)):
-            torch.testing.assert_close(compiled(**prompt).logits, model(**prompt).logits, atol=1e-3, rtol=1e-3)
+    ours = optimize(model := qwen(), EXAMPLE, tokens=(1, 24))
+    graphs = graphs_for_two_lengths(ours, model)
     assert (len(graphs), counts(ours)[EXPERTS]) == (1, (2, 0))
 
 

@@ -81,14 +81,18 @@ def test_a_llama_generates_on_compiled_kernels_and_its_misses_reach_the_service(
     assert [it["count"] for it in server.http.get("/misses", params={"format": 2}).json()] == [1] * 3
 
 
-def test_one_compiled_graph_serves_every_length(optimize):
-    model, graphs = built(), []
-    ours = optimize(model, EXAMPLE, tokens=(1, 24))
+def graphs_for_two_lengths(ours, model):
+    graphs = []
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
     with torch.no_grad():
         for prompt in (prompts(3, 7), prompts(4, 2, 6)):
             torch.testing.assert_close(compiled(**prompt).logits, model(**prompt).logits, atol=1e-3, rtol=1e-3)
-    assert len(graphs) == 1
+    return graphs
+
+
+def test_one_compiled_graph_serves_every_length(optimize):
+    ours = optimize(model := built(), EXAMPLE, tokens=(1, 24))
+    assert len(graphs_for_two_lengths(ours, model)) == 1
     assert counts(ours) == llama_counts(2)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from hiptune.kernels.planning import cost, wgmma_loop
 from hiptune.kernels.planning.boxes import Boxes
 from hiptune.kernels.planning.builder import Builder
-from hiptune.kernels.planning.geometry import round_up
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.wgmma_layout import WARPGROUP, WgmmaLayout
 from hiptune.kernels.planning.wgmma_loop import SHARED_BYTES_PER_CYCLE, TYPE_NAMES, WgmmaLoop
@@ -75,8 +74,7 @@ class ConvertingLoop(WgmmaLoop):
         return sums + 2 * fragments + 2 * fragments // self._per_byte + 3 * groups + _SPARE_REGISTERS
 
     def _tilings(self) -> Table:
-        product = self.products[0]
-        tallest = round_up(min(3 * product.group_rows + 8, product.m), 16)
+        product, tallest = self.products[0], self._tallest_tile(16)
         table = Table().vary(tile_m={min(height, tallest) for height in _HEIGHTS}, consumers=(1, 2, 3), slices=(1, 2))
         table = table.derive(tile_n=64 * table.slices * table.consumers)
         table = table.vary(

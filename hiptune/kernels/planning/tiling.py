@@ -66,9 +66,13 @@ class Tiling:
     def _row_tiles(self, product: Product, height: Any) -> Any:
         return walks.likely_row_tiles(product, self.rows or product.m, height)
 
+    def _tallest_tile(self, multiple: int) -> Any:
+        """Groups differ in size, so a tile may have to be taller than the usual one."""
+        return round_up(min(3 * self.products[0].group_rows + 8, self.products[0].m), multiple)
+
     def _group_heights(self, multiple: int) -> list[int]:
-        """For loops of few rows. Groups differ in size, so a tile may have to be taller than the usual one."""
-        tallest = round_up(min(3 * self.products[0].group_rows + 8, self.products[0].m), multiple)
+        """For loops of few rows."""
+        tallest = self._tallest_tile(multiple)
         return [height for height in (8, 16, 24, 32, 48, 64) if height % multiple == 0 and height <= tallest]
 
     def _padding(self, table: Table) -> Any:
