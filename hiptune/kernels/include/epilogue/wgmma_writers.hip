@@ -140,6 +140,16 @@ template <int ROWS, int THREADS> struct ClusterReduction {
         if (row < ROWS) Table::fill(table() + row * Table::PITCH, sums, lane);
     }
 
+    // For all THREADS of each block. fill_table() writes a thread's own sums.
+    template <class Sink, class Fill>
+    static DEVICE void run(const Sink& sink, Unsigned m, Unsigned n, unsigned thread, Fill&& fill_table) {
+        sync_threads_of_role<THREADS>();  // the table takes the ring's place
+        fill_table();
+        sync_cluster();
+        reduce(sink, m, n, blockIdx.x % CLUSTER_K, thread);
+        sync_cluster();  // no block may end while another still reads its table
+    }
+
     template <class Sink>
     static DEVICE void reduce(const Sink& sink, Unsigned m, Unsigned n, unsigned rank, unsigned thread) {
         constexpr int PER_ROW = TILE_N / 4, COUNT = ROWS * PER_ROW, SHARE = round_up(ceil_div(COUNT, CLUSTER_K), 8);

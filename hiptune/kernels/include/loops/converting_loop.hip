@@ -102,15 +102,9 @@ template <class P, class BoxesA, class BoxesB, class> struct ConvertingLoop : Wg
             accumulate(work.count, row, lane, groups, state, sums);
             if constexpr (!Groups::VARIES) scale(sums, groups);
             const auto sink = epilogue.sink(tile);
-            if constexpr (CLUSTER_K > 1) {
-                sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place
-                write(TableSink{}, 0, row, lane, sums);
-                sync_cluster();
-                Reduction::reduce(sink, tile.m, tile.n, blockIdx.x % CLUSTER, 32 * warp + lane);
-                sync_cluster();  // no block may end while another still reads its table
-            } else {
-                write(sink, tile.m, tile.n + row, lane, sums);
-            }
+            if constexpr (CLUSTER_K > 1)
+                Reduction::run(sink, tile.m, tile.n, 32 * warp + lane, [&] { write(TableSink{}, 0, row, lane, sums); });
+            else write(sink, tile.m, tile.n + row, lane, sums);
         });
     }
 

@@ -43,12 +43,10 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
             multiply(Consumer{operands, work, warp, lane}, state, sums);
             if constexpr (BIAS_IN_SHARED || ADDEND_IN_SHARED) wait_for_copies<0>();
             if constexpr (CLUSTER_K > 1) {
-                sync_threads_of_role<CONSUMERS * WARPGROUP>();  // the table takes the ring's place
+                Reduction::run(sink, tile.m, tile.n, 32 * warp + lane, [&] {
 #pragma unroll
-                for (int i = 0; i < ROWS; ++i) Reduction::publish(row + 64 * i, sums[i], lane);
-                sync_cluster();
-                Reduction::reduce(sink, tile.m, tile.n, blockIdx.x % CLUSTER, 32 * warp + lane);
-                sync_cluster();  // no block may end while another still reads its table
+                    for (int i = 0; i < ROWS; ++i) Reduction::publish(row + 64 * i, sums[i], lane);
+                });
             } else {
 #pragma unroll
                 for (int i = 0; i < ROWS; ++i)
