@@ -55,8 +55,8 @@ class FirstRows:
 
     def _copy(self, operand: Operand, source: int) -> int:
         size = operand.span_bytes
-        start = _allocate(self._device, size, self._owner)
-        address = start + -size % _ALLOCATION_BYTES // operand.alignment * operand.alignment
+        spare = -size % _ALLOCATION_BYTES
+        address = _allocate(self._device, spare + size, self._owner) + spare // operand.alignment * operand.alignment
         self._device.copy(address, source, size)
         return address
 

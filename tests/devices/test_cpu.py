@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -132,3 +133,14 @@ def test_a_write_just_past_dynamic_shared_memory_is_an_error():
 def test_an_access_out_of_bounds_faults(body):
     with Child("importlib:import_module", __name__) as child, pytest.raises(ChildCrashed, match="SEGV"):
         child.call("run", body, [0] * 32, 1, 1, 1024, timeout=300)
+
+
+def test_a_copy_or_a_fill_may_not_reach_into_the_padding_after_an_allocation():
+    device = open_device("cpu")
+    small, large = device.allocate(100), device.allocate(256)
+    device.copy(small + 4, large, 96)
+    for overrun in (partial(device.copy, small + 8, large), partial(device.copy, large, small + 8)):
+        with pytest.raises(DeviceError, match="96 bytes reach past an allocation of 100"):
+            overrun(96)
+    with pytest.raises(DeviceError, match="reach past"):
+        device.fill(small, 0, 101)

@@ -55,10 +55,18 @@ class CpuDevice(Device):
             raise DeviceError(f"{address:#x} is not allocated")
 
     def fill(self, address: int, byte: int, size: int) -> None:
+        self._check_inside(size, address)
         self._do(partial(ctypes.memset, address, byte, size))
 
     def copy(self, to: int, source: int, size: int) -> None:
+        self._check_inside(size, to, source)
         self._do(partial(ctypes.memmove, to, source, size))
+
+    def _check_inside(self, size: int, *addresses: int) -> None:
+        """A GPU's driver refuses to touch the padding after an allocation, so this device does too."""
+        for memory in list(self._allocations.values()):
+            if any(memory.address <= it < memory.end and it + size > memory.address + memory.size for it in addresses):
+                raise DeviceError(f"{size} bytes reach past an allocation of {memory.size}")
 
     def upload(self, address: int, data: bytes) -> None:
         ctypes.memmove(address, data, len(data))

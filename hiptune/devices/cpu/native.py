@@ -29,7 +29,7 @@ class GuardedMemory:
     """
 
     def __init__(self, size: int, alignment: int = 256, sparse: bool = False) -> None:
-        size = _round_up(size, alignment)
+        self.size, size = size, _round_up(size, alignment)
         usable = _round_up(size, _GUARD_BYTES)
         try:
             self._map = mmap.mmap(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE)
