@@ -65,5 +65,5 @@ def applicable(problem: Problem, device: DeviceInfo, names: Sequence[str] | None
 
 
 def default_candidate(problem: Problem, device: DeviceInfo, names: Sequence[str] | None = None) -> Candidate:
-    template, own = max(spaces(problem, device, names).items(), key=lambda item: item[0].may_be_default)
+    template, own = next(iter(spaces(problem, device, names).items()))
     return Candidate(template, own.config(0), template.program(problem, device, own.config(0)))

@@ -66,7 +66,6 @@ class Template(ABC, Generic[P]):
     optional_includes: ClassVar[tuple[str, ...]] = ()  # all that `Build.includes` and `Build.common` may name
     extensions: ClassVar[frozenset[str]] = frozenset()  # those of `Problem.extensions` that it computes rightly
     starts_early: ClassVar[bool] = False  # every kernel calls await_earlier_launches() before it touches memory
-    may_be_default: ClassVar[bool] = True  # False leaves it to searches, which verify, if another serves
     plugin: Plugin | None = None  # set by the registry, for a template from another package
 
     def serves(self, problem: P, device: DeviceInfo) -> bool:

@@ -88,6 +88,11 @@ def test_a_last_tile_that_moves_back_adds_to_each_row_once(machine, wanted):
     program = template.program(problem, device.info, config)
     for m in (40, 129, 200, 275):
         check_call(device, problem, with_tokens(program, m), {}, numbers, in_place=True)
+    scaled = {"dtype": "fp8_e4m3", "a_scale": "block", "b_scale": "block"}
+    for fixed in (problem.at(129), parse_problem(fields | scaled | {"shape": "275x64x512", "m_min": 275})):
+        space = template.space(fixed, device.info)
+        config = next(it for it in map(space.config, range(len(space))) if wanted.items() <= it.items())
+        check_call(device, fixed, template.program(fixed, device.info, config), {}, numbers, in_place=True)
 
 
 def check(device, name, seed):

@@ -118,13 +118,6 @@ def test_the_hopper_template_compiles(case):
     compile_default("sm_90", *HOPPER_CASES[case])
 
 
-def test_a_template_that_is_left_to_searches_is_no_default_however_promising():
-    device, problem = describe("sm_90"), parse_problem(INT4 | {"shape": "256x4096x4096"})
-    first, second, *_ = registry.applicable(problem, device)
-    assert not first.may_be_default
-    assert registry.default_candidate(problem, device).template is second
-
-
 @pytest.mark.parametrize(("arch", "name", "fields"), MOE_CASES)
 def test_a_layer_of_experts_compiles_into_one_binary(arch, name, fields):
     binary = compile_default(arch, name, fields)

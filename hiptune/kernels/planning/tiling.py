@@ -11,7 +11,7 @@ from hiptune.kernels.planning.builder import INCLUDES, PACK_ROWS, Builder, Copy
 from hiptune.kernels.planning.geometry import VECTOR_BYTES, ceil_div, launch, round_up, workspace_limit
 from hiptune.kernels.planning.product import Product
 from hiptune.kernels.planning.views import length
-from hiptune.kernels.source import Alias, instance
+from hiptune.kernels.source import Alias, Macro, instance
 from hiptune.kernels.space import Column, Table
 from hiptune.model.device import DeviceInfo
 from hiptune.model.dtype import DType
@@ -48,6 +48,11 @@ class Tiling:
         first = self.products[0]
         blocked = any(scales.columns for scales in first.scales if scales)
         return blocked or (first.needs_fp32_sums and self.device.matrix == "mma")
+
+    @property
+    def _lets_next_start(self) -> bool:
+        """A model's layers follow each other closely, and with few tokens the gap between two launches counts."""
+        return self.problem.op == "gemm" and bool(self.problem.constant_operands) and self.device.is_nvidia(90)
 
     @property
     def _widest(self) -> int:
@@ -145,7 +150,7 @@ class Tiling:
             for index, product in enumerate(self.products)
         ]
         builder.constants |= {"PRODUCTS": instance("List", *aliases), **first.elements}
-        builder.constants["PROMOTES"] = self._promotes
+        builder.constants |= {"PROMOTES": self._promotes, "LETS_NEXT_START": Macro(int(self._lets_next_start))}
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
         return aliases, partials if sum(sizes) else first.c.buffer
 

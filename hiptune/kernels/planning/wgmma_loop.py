@@ -61,7 +61,8 @@ class WgmmaLoop(WgmmaLayout):
         blocks, units = self._blocks(table), self.device.compute_units
         table = table.keep(
             (np.min(depths, axis=0) >= table.cluster_k) & self._workspace_fits(table)
-            & ((table.cluster_k == 1) | (blocks <= 4 * units)) & ((table.resident == 1) | (blocks > units))
+            & ((table.cluster_k == 1) | (blocks <= 4 * units))
+            & ((table.resident == 1) | (blocks > units) | self._lets_next_start)  # or the second is the next launch's
         )  # fmt: skip
         table = self._vary_buffers(table)
         kinds = (table.split_k > 1) + 2 * (table.cluster_k > 1)

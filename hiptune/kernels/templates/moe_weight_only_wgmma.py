@@ -9,7 +9,6 @@ class MoeWeightOnlyWgmma(MoeTemplate):
     summary = "Experts' 4- or 8-bit weights, brought by Hopper's TMA and converted in registers for wgmma"
     products = weight_only_wgmma.TEMPLATE
     parameters = parameters_around(products)
-    may_be_default = products.may_be_default
 
 
 TEMPLATE = MoeWeightOnlyWgmma()

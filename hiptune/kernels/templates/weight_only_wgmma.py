@@ -15,7 +15,6 @@ class WeightOnlyWgmma(WeightOnlyGemm):
     name = "weight_only_wgmma"
     summary = "A Linear layer's 4- or 8-bit weights, brought by Hopper's TMA and converted in registers for wgmma"
     parameters = PARAMETERS
-    may_be_default = False  # no GPU has run it
 
     def serves(self, problem: Gemm, device: DeviceInfo) -> bool:
         return device.arch == "sm_90" and super().serves(problem, device)

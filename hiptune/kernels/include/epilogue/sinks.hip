@@ -8,9 +8,7 @@
 
 template <class P, int TILE_M, int TILE_N>
 DEVICE bool has_sum(Unsigned m, Unsigned n, Unsigned own_from, Unsigned end) {
-    const bool inside = is_row<typename P::C::Rows, TILE_M>(m, end) & on_axis<Digit<P::N, 1>, TILE_N>(n);
-    if constexpr (SAME<KernelWalk, RunWalk>) return inside & (m >= own_from);
-    else return inside;
+    return is_row<typename P::C::Rows, TILE_M>(m, end) & on_axis<Digit<P::N, 1>, TILE_N>(n) & (m >= own_from);
 }
 
 struct NoEpilogue {

@@ -121,9 +121,10 @@ template <class P, class BoxesA, class BoxesB> struct WgmmaPipeline {
     static constexpr int STAGE_BYTES = StageA::SIZE + StageB::SIZE, RING_BYTES = STAGES * STAGE_BYTES;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), PARTS = P::SPLITS * CLUSTER_K;
 
-    // The copy engine is slower to fill a line past a tensor's end than to read one. So a range's last tile of rows
+    // The copy engine is slower to fill a line past a tensor's end than to read one. So a matrix's last tile of rows
     // moves back over rows that exist, by whole warps' shares, and drops its sums for those.
-    static constexpr bool MOVES_BACK = SAME<KernelWalk, RunWalk> && P::M > TILE_M;
+    static constexpr bool RAGGED = P::RUN_TIME_M ? SAME<KernelWalk, RunWalk> : P::M % (TILE_M * CLUSTER_M) != 0;
+    static constexpr bool MOVES_BACK = RAGGED && P::M > TILE_M && P::A::Rows::INNER_EXTENT == P::M && !TRANSPOSE_A;
 
     // A block's work on one tile: its part of the cluster's, and its tiles of depth.
     struct BlockWork {
@@ -135,6 +136,7 @@ template <class P, class BoxesA, class BoxesB> struct WgmmaPipeline {
             tile.n += CLUSTER_N > 1 ? rank * TILE_N : 0;
             if constexpr (MOVES_BACK) {
                 tile.own_from = tile.m;
+                if constexpr (!P::RUN_TIME_M) tile.end = P::M;
                 if (tile.m + TILE_M > tile.end) tile.m -= smaller(tile.m + TILE_M - tile.end, tile.m) / 16 * 16;
             }
             constexpr Unsigned EACH = DEPTH_TILES / PARTS, LONGER = DEPTH_TILES % PARTS;
