@@ -26,7 +26,7 @@ from hiptune.tuner.verifier_source import verifier_source
 _GUESSES = 6  # from the last band's trials
 # Shares of the time, of which a band has one. The first finds nothing compiled, and has the longest reference.
 _FIRST_SHARE, _LAST_FINAL_SHARE = 2.0, 0.3
-_ONE_ROW_OF_TILES = 64  # tokens, up to which one config suits all of a band
+_ONE_ROW_OF_TILES = 32  # tokens, up to which one config suits all of a band
 _LEAST_SECONDS = 1e-3  # a band always goes on until a candidate is right
 
 
