@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hiptune.kernels import registry
+from hiptune.kernels.planning.tiling import Tiling
 from hiptune.model.ops import parse_problem
 from hiptune.tuner.limits import violation
 from tests import oracle
@@ -100,6 +101,13 @@ def test_quantized_weights(machine, name, seed):
     check(device, name, seed, weight_only_gemm)
 
 
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+@pytest.mark.parametrize(("name", "draw"), [("skinny_gemm", serving_gemm), ("weight_only_gemm", weight_only_gemm)])
+def test_a_prefetch_stays_inside_the_weights(name, draw, seed, monkeypatch):
+    monkeypatch.setattr(Tiling, "_lets_next_start", True)
+    check(device_for(FORWARD), name, seed, draw)
+
+
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 @pytest.mark.parametrize("b_dtype", ["int4", "mxfp4", "int8", "fp8_e4m3", "fp8_e5m2fnuz"])
 @pytest.mark.parametrize(
@@ -147,6 +155,7 @@ def quantized_weights(problem, numbers):
 def check(device, name, seed, draw=serving_gemm):
     template, random = registry.templates()[name], Random(f"{name} {device.info.matrix} {seed}")
     drawn = (draw(random, 64 if name == "skinny_gemm" else 200) for _ in range(200))
+    drawn = (problem.model_copy(update={"constant_weights": seed % 2 == 0}) for problem in drawn)
     served = (problem for problem in drawn if template.is_offered(problem, device.info))
     problem, space = next((p, space) for p in served if len(space := template.space(p, device.info)))
     config = space.config(random.randrange(len(space)))

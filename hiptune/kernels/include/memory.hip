@@ -101,6 +101,16 @@ DEVICE void prefetch_to_cache(const void* address) {
 #endif
 }
 
+// The same for a run of bytes. Its start and its size are multiples of 16.
+DEVICE void prefetch_to_cache(const void* start, unsigned bytes) {
+#if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#elif HIPTUNE_CPU  // reads both ends, so that a run outside its operand is a fault
+    const volatile char* const run = static_cast<const char*>(start);
+    (void)(run[0] + run[bytes - 1]);
+#endif
+}
+
 template <int N, class Element> DEVICE void store(Element* to, const Vector<Element, N>& values) {
     using Raw = Bytes<sizeof(Element) * N>;
     *reinterpret_cast<Raw*>(to) = bit_cast<Raw>(values);

@@ -21,6 +21,7 @@ PARAMETERS = {
     "split_k": "blocks that share one tile's reduction",
     "tile_m": "of a grouped product: rows of a group that a block takes",
 }
+_PREFETCH_US = 1.0
 
 
 class SkinnyLoop(Tiling):
@@ -95,6 +96,8 @@ class SkinnyLoop(Tiling):
         table = self._with_tiles(Table.of(config))
         tiles = config | {"tile_m": int(table.tile_m[0]), "tile_k": int(table.tile_k[0])}
         builder.constants |= {name.upper(): tiles[name] for name in ("warps", "tile_m", "tile_n", "unroll")}
-        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
+        resident = int(self._resident(table)[0])
+        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": resident}
+        builder.constants["PREFETCH_K"] = self._prefetched_depth(config, resident, _PREFETCH_US)
         block = (int(self._threads(table)[0]), 1, 1)
         self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))

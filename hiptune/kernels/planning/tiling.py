@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +68,14 @@ class Tiling:
             return self.estimate_us(table)
         counts = (span.m_min, (span.m_min + span.m) // 2, span.m)
         return np.asarray(np.mean([replace(self, rows=rows).estimate_us(table) for rows in counts], axis=0))
+
+    def _promise(self, table: Table) -> Column:
+        """Orders configs for a shortlist. In a range, one that suits some count has a place, as it may win there."""
+        if not (span := as_range(self.problem)) or self.products[0].groups or not len(table):
+            return self.estimate_us(table)
+        counts = np.unique(np.linspace(*span.ends, 5).astype(int))[1:]
+        estimates = (replace(self, rows=int(rows)).estimate_us(table) for rows in counts)
+        return np.asarray(np.min([each / each.min() for each in estimates], axis=0))
 
     def _row_tiles(self, product: Product, height: Any) -> Any:
         return walks.likely_row_tiles(product, self.rows or product.m, height)
@@ -153,6 +162,14 @@ class Tiling:
         builder.constants |= {"PROMOTES": self._promotes, "LETS_NEXT_START": Macro(int(self._lets_next_start))}
         partials = builder.workspace.reserve(sum(sizes) * self._sum_bytes)
         return aliases, partials if sum(sizes) else first.c.buffer
+
+    def _prefetched_depth(self, config: Config, resident: int, memory_us: float) -> int:
+        """For `include/tiles/weight_prefetch.hip`: what the blocks that start together read in about that time."""
+        if not self._lets_next_start:
+            return 0
+        first, at_once = self.products[0], resident * self.device.compute_units * config["tile_n"]
+        bytes_per_depth = min(first.batch * first.n * config["split_k"], at_once) * first.b.dtype.bits / 8
+        return int(round_up(ceil(memory_us * 1000 * self.device.memory_gbytes_per_s / bytes_per_depth), 128))
 
     def _launch_tiles(self, builder: Builder, kernel: str, config: Config, block: Dim3, shared_bytes: int) -> None:
         """A block for every tile and split of every product, and then the sum of any splits."""

@@ -27,6 +27,7 @@ PARAMETERS = {
 _SHORTLIST = 150  # configs kept with split-K, and as many without
 _MAX_UNROLLED = 512  # matrix instructions for one tile
 _FEW_TOKENS = 16  # up to which NVIDIA's devices scale the sums faster than the weights
+_PREFETCH_US = 0.5  # any more holds up a block's first loads, where the launch before it lets it start no sooner
 
 
 class WeightOnlyLoop(Tiling):
@@ -125,5 +126,7 @@ class WeightOnlyLoop(Tiling):
         table = self._with_tiles(Table.of(config))
         tiles, block = config | {"tile_k": int(table.tile_k[0])}, (int(table.threads[0]), 1, 1)
         builder.constants |= {name.upper(): value for name, value in tiles.items() if name != "split_k"}
-        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": int(self._resident(table)[0])}
+        resident = int(self._resident(table)[0])
+        builder.constants |= {"Instruction": self._instruction.alias, "RESIDENT": resident}
+        builder.constants["PREFETCH_K"] = self._prefetched_depth(config, resident, _PREFETCH_US)
         self._launch_tiles(builder, kernel, tiles, block, int(self._shared_bytes(table)[0]))

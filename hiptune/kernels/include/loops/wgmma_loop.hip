@@ -75,11 +75,6 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
                 operands.b_scale, work.tile.rows_of_b(), k, lane);
         }
 
-        template <class Source, int TILE> DEVICE void prefetch(const float* scales, const RowRun& rows) const {
-            const Unsigned first_k = work.first * TILE_K, last_k = first_k + work.count * TILE_K - 1;
-            prefetch_scales<Source, TILE, CONSUMERS * WARPGROUP>(scales, rows, first_k, last_k, 32 * warp + lane);
-        }
-
         // Waits for a stage, and gives the descriptors of the warpgroup's tiles in it.
         DEVICE Descriptors acquire(PipelineState state) const {
             const unsigned stage = shared_address(aligned_shared_memory()) + state.stage * STAGE_BYTES;
@@ -101,8 +96,9 @@ template <class P, class BoxesA, class BoxesB, class BoxesC> struct WgmmaLoop : 
     }
 
     static DEVICE void multiply(const Consumer& consumer, PipelineState& state, AccumulatorRow (&sums)[ROWS]) {
-        consumer.template prefetch<typename P::A, TILE_M>(consumer.operands.a_scale, consumer.work.tile.rows_of_a());
-        consumer.template prefetch<typename P::B, TILE_N>(consumer.operands.b_scale, consumer.work.tile.rows_of_b());
+        const unsigned thread = 32 * consumer.warp + consumer.lane;
+        prefetch_scales<typename P::A, TILE_M>(consumer.operands.a_scale, consumer.work.tile.rows_of_a(), thread);
+        prefetch_scales<typename P::B, TILE_N>(consumer.operands.b_scale, consumer.work.tile.rows_of_b(), thread);
         Vector<Choose<PROMOTES, Acc, Sum>, 4> totals[ROWS][FRAGMENTS] = {};
         if constexpr (PROMOTES) accumulate_by_blocks(consumer, state, totals);
         else accumulate(consumer, state, totals);

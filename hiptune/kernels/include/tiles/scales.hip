@@ -34,20 +34,12 @@ DEVICE const float& scale_at(const float* scales, const RowRun& tile, unsigned i
     return scales[block.offset + row];
 }
 
-// Asks for the scales of a tile's depth from `first_k` to `last_k`, so that its loop finds them cached.
-template <class Source, int TILE, int THREADS>
-DEVICE void prefetch_scales(const float* scales, const RowRun& tile, Unsigned first_k, Unsigned last_k, unsigned thread) {
+// Asks for the scales that a tile needs after its loop, so that they are cached by then. It takes TILE / 2 threads.
+// Many requests for one address hold the cache up, so there are no more than there are scales.
+template <class Source, int TILE>
+DEVICE void prefetch_scales(const float* scales, const RowRun& tile, unsigned thread) {
     using Scales = typename Source::Scales;
-    constexpr Unsigned SECTOR_K = 32 / sizeof(float) * SCALE_BLOCK;
-    if constexpr (VARIES_IN_DEPTH<Scales>) {
-#pragma unroll 1
-        for (unsigned row = thread; row < TILE; row += THREADS)
-#pragma unroll 1
-            for (Unsigned k = first_k; k < last_k + SECTOR_K; k += SECTOR_K)
-                prefetch_to_cache(&scale_at<Scales, TILE>(scales, tile, row, smaller(k, last_k)));
-    } else if constexpr (!SAME<Scales, void>) {
-        static_assert(2 * THREADS >= TILE);
-        const unsigned row = thread / 2 * 4 + thread % 2;  // gates and values lie apart
-        if (row < TILE) prefetch_to_cache(&scale_at<Scales, TILE>(scales, tile, row, 0));
-    }
+    const unsigned row = thread / 2 * 4 + thread % 2;  // gates and values lie apart
+    if constexpr (!SAME<Scales, void> && !VARIES_IN_DEPTH<Scales>)
+        if (row < smaller(TILE, Scales::Rows::EXTENT)) prefetch_to_cache(&scale_at<Scales, TILE>(scales, tile, row, 0));
 }
