@@ -3,11 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
-from itertools import islice
+from typing import Any
 
 from hiptune.devices.compile_pool import CompilePool
 from hiptune.kernels import registry
 from hiptune.kernels.registry import Spaces
+from hiptune.kernels.space import Space
+from hiptune.kernels.template import Template
 from hiptune.model.device import DeviceInfo
 from hiptune.model.plan import Config
 from hiptune.model.problem import Tokens
@@ -24,6 +26,7 @@ from hiptune.tuner.search import Search, Share
 from hiptune.tuner.verifier_source import verifier_source
 
 _GUESSES = 6  # from the last band's trials
+_DESIGNS = 2  # for each step, which differ in more than the depth of their pipeline
 # Shares of the time, of which a band has one. The first finds nothing compiled, and has the longest reference.
 _FIRST_SHARE, _LAST_FINAL_SHARE = 2.0, 0.3
 _ONE_ROW_OF_TILES = 32  # tokens, up to which one config suits all of a band
@@ -93,7 +96,9 @@ class RangeSearch:
         band, started, budget = self._bands[place], time.monotonic(), self._budget(place)
         spaces = self._spaces or registry.spaces(band, self._device, options.templates)
         task = self._task.model_copy(update={"problem": band, "incumbent": None})
-        self._specialists.append(_specialists(band, self._device, spaces))
+        leading = self.searches[-1].leaders[0].candidate.template if place else None
+        template = leading if leading and leading in spaces else next(iter(spaces))
+        self._specialists.append(_specialists(band, self._device, template, spaces[template]))
         share = Share(self._compiles, budget, self._openings(place), form)
         self.searches.append(
             Search(task, self._device, spaces, self._pool, self._sandbox, started, self._on_trial, share)
@@ -120,16 +125,20 @@ class RangeSearch:
         return openings + self._specialists[place]
 
 
-def _specialists(band: Tokens, device: DeviceInfo, spaces: Spaces) -> list[tuple[str, Config]]:
-    """The likeliest template's likeliest config for each step alone, where the band's space has it.
+def _specialists(band: Tokens, device: DeviceInfo, template: Template[Any], space: Space) -> list[tuple[str, Config]]:
+    """The likeliest few designs for each step alone, among the configs of the band's space.
 
     Tiles that just fill the device at one count are often slow over the whole band, so its search would pass them by.
     The rows of groups fill no tiles exactly.
     """
-    template, space = next(iter(spaces.items()))
     found: list[tuple[str, Config]] = []
     for m in step_ends(*band.ends)[::-1] if band.op == "gemm" and band.m > _ONE_ROW_OF_TILES else ():
-        if own := registry.space(template, band.at(m), device):
-            shared = (config for config in map(own.config, range(len(own))) if space.find(config) is not None)
-            found += [(template.name, config) for config in islice(shared, 1)]
+        own, designs = registry.space(template, band.at(m), device) or Space.empty(()), set()
+        for index in range(len(own)):
+            design = tuple(own.traits[index, len(own.parameters) :])
+            if design not in designs and space.find(own.config(index)) is not None:
+                designs.add(design)
+                found.append((template.name, own.config(index)))
+            if len(designs) == _DESIGNS:
+                break
     return found

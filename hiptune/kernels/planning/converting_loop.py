@@ -19,12 +19,11 @@ from hiptune.model.plan import Arg, Config
 
 _FIXED = {"cluster_m": 1, "slabs": 0}  # weights are too small to be worth sharing, and warps store their own results
 PARAMETERS = {name: meaning for name, meaning in wgmma_loop.PARAMETERS.items() if name not in _FIXED}
-_HEIGHTS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
 _SPARE_REGISTERS = 40
 # Instructions that a warp issues for the four pairs of a fragment.
 _CONVERSION = {DType.INT4: 24, DType.INT8: 28, DType.MXFP4: 36, DType.FP8_E4M3: 28}
 _OTHER_CONVERSION = 64
-_BATCH_CYCLES = 80  # for which a warpgroup waits on shared memory and on its fences
+_BATCH_CYCLES = 100  # for which a warpgroup waits on shared memory and on its fences
 
 
 class ConvertingLoop(WgmmaLoop):
@@ -75,13 +74,13 @@ class ConvertingLoop(WgmmaLoop):
 
     def _tilings(self) -> Table:
         product, tallest = self.products[0], self._tallest_tile(16)
-        table = Table().vary(tile_m={min(height, tallest) for height in _HEIGHTS}, consumers=(1, 2, 3), slices=(1, 2))
+        table = Table().vary(tile_m=range(16, min(tallest, 256) + 1, 16), consumers=(1, 2, 3), slices=(1, 2))
         table = table.derive(tile_n=64 * table.slices * table.consumers)
         table = table.vary(
             tile_k=[depth for depth in (64, 128, 256) if depth < max(2 * product.k, 65)], resident=(1, 2)
         )
         table = table.keep((table.tile_n <= min(256, product.n + 63)) & self._registers_fit(table))
-        if not product.groups:
+        if not product.has_run_time_rows:
             table = table.keep(self._padding(table) <= 1.5 * self._padding(table).min())
         table = self._vary_clusters(table)
         return table.keep(table.cluster_m == 1)
@@ -90,15 +89,15 @@ class ConvertingLoop(WgmmaLoop):
         instructions = table.tile_n // 64 * table.tile_k // 16
         multiplying = table.tile_m * table.tile_n * table.tile_k / self.device.matrix_fma_per_clock[self._dtype]
         converting = instructions * _CONVERSION.get(self.products[0].b.dtype, _OTHER_CONVERSION)
-        # A warp alone issues an instruction in every other cycle.
-        alone = 2 * converting / table.consumers + table.tile_k // self._batch_k(table) * _BATCH_CYCLES
+        alone = (converting + multiplying / 2) / table.consumers + table.tile_k // self._batch_k(table) * _BATCH_CYCLES
         read_bytes = instructions * 32 * table.tile_m + 4 * table.b_bytes
         sharing = (read_bytes + self._stage_bytes(table)) / SHARED_BYTES_PER_CYCLE
-        return np.maximum(cost.overlapped(multiplying, np.maximum(converting, alone / together)), sharing)
+        # Measured times show that the matrix units hide little of the conversion.
+        return np.maximum(cost.overlapped(multiplying + 0.8 * converting, alone / together), sharing)
 
     def _ending_cycles(self, table: Table) -> Any:
         sums = table.tile_m * table.tile_n
-        return np.where(table.cluster_k > 1, sums / 8 + 1200, sums / np.where(table.split_k > 1, 8, 14) + 300)
+        return np.where(table.cluster_k > 1, sums / 6 + 700 * table.cluster_k, sums / 32 + 300)
 
     def add_launches(self, builder: Builder, kernel: str, config: Config) -> None:
         super().add_launches(builder, kernel, config | _FIXED)

@@ -66,7 +66,7 @@ class WgmmaLoop(WgmmaLayout):
         )  # fmt: skip
         table = self._vary_buffers(table)
         kinds = (table.split_k > 1) + 2 * (table.cluster_k > 1)
-        return table.cheapest(self.estimate_us(table), _SHORTLIST, kinds)
+        return table.cheapest(self._promise(table), _SHORTLIST, kinds)
 
     def _tilings(self) -> Table:
         first, size = self.products[0], self._dtype.size
