@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from hiptune.client.frameworks import Array, Framework, given_back
+from hiptune.client.frameworks import Array, Framework, Layout, given_back
 from hiptune.client.operands import Slot, clashing_distances
 from hiptune.client.spans import REMEMBERED_COUNTS
 from hiptune.model.errors import invalid
@@ -30,51 +30,75 @@ class Caller:
     def __init__(
         self,
         result: Result,
-        order: Sequence[str],
+        free: Sequence[str],
+        bound: Sequence[str],
         packed: Packed | None,
         framework: Framework,
         launch_at: Callable[[int | None], Launch],
     ) -> None:
-        """`order` names the inputs of `call`. `launch_at` takes a count of tokens, or None if that is fixed."""
-        named, out = {operand.name: operand for operand in result.operands}, result.operands[-1]
+        """`call` takes the `free` inputs and then the `bound` ones, whose layouts never change.
+
+        `launch_at` takes a count of tokens, or None if that is fixed.
+        """
+        named, out, order = {it.name: it for it in result.operands}, result.operands[-1], [*free, *bound]
         inputs, optional_batch = [named[name] for name in order], result.problem.op == "gemm" and out.shape[0] == 1
         # The result lacks the batch axis if both matrices do.
         self._may_drop_batch = optional_batch and not (packed and packed.has_batch_axis)
         self._a, self._b = (order.index("a"), order.index("b" if "b" in order else "a")) if optional_batch else (0, 0)
-        self._inputs = [Slot(operand, optional_batch, framework) for operand in inputs]
-        self._out = Slot(out, optional_batch, framework)
+        self._slots = [Slot(operand, optional_batch, framework) for operand in (*inputs, out)]
+        self._free = len(free)
+        self._accepted: dict[tuple[Layout, ...], tuple[int | None, bool]] = {}
         self._counted = next((order.index(it.name) for it in result.operands if it.m_axis is not None), None)
         self.framework = framework
         self._launch_at = launch_at
-        self._allocator = lru_cache(REMEMBERED_COUNTS)(partial(_allocator, self._out, framework))
+        self._allocator = lru_cache(REMEMBERED_COUNTS)(partial(_allocator, self._slots[-1], framework))
         self._clashes = lru_cache(REMEMBERED_COUNTS)(partial(_clashes, inputs, out))
 
     def call(self, operands: Sequence[Array], out: Array | None) -> Array:
-        framework, counted = self.framework, self._counted
-        m = None if counted is None else self._inputs[counted].rows(operands[counted])
-        addresses = {}
-        for index, slot in enumerate(self._inputs):
-            array = operands[index]
+        framework, arrays = self.framework, operands if out is None else (*operands, out)
+        for array in arrays:
             if not isinstance(array, framework.array_type):
                 return self._call_through_dlpack(operands, out)
-            addresses[slot.name] = slot.address(array, m)
+        # Calls nearly always repeat some layouts, and then one look-up stands for the whole check.
+        try:
+            layouts = tuple(map(framework.layout, arrays[: self._free] if out is None else arrays))
+            m, unbatched = self._accepted[layouts]
+        except (KeyError, RuntimeError):
+            m, unbatched = self._accept(arrays)
+        addresses = {}
+        for index, array in enumerate(arrays):
+            slot = self._slots[index]
+            addresses[slot.name] = address = framework.address(array)
+            if address % slot.alignment and m != 0:
+                slot.check_address(address)
         launch = self._launch_at(m)
         if out is None:
-            unbatched = self._may_drop_batch and operands[self._a].ndim == operands[self._b].ndim == 2
             out = self._allocator(unbatched, m)()
             addresses[OUT] = framework.address(out)
-        elif isinstance(out, framework.array_type):
-            addresses[OUT] = self._out.address(out, m)
-            self._check_out(out, addresses, m)
         else:
-            return self._call_through_dlpack(operands, out)
+            self._check_out(out, addresses, m)
         launch(addresses)
         return out
 
-    def address(self, name: str, array: Array) -> int:
-        """Of an input, which is checked."""
-        slot, array = next(slot for slot in self._inputs if slot.name == name), self.adopted(name, array)
-        return slot.address(array, slot.rows(array))
+    def _accept(self, arrays: Sequence[Array]) -> tuple[int | None, bool]:
+        """The count of tokens, and whether the result lacks its batch axis."""
+        m = None if self._counted is None else self._slots[self._counted].rows(arrays[self._counted])
+        for slot, array in zip(self._slots, arrays, strict=False):
+            slot.check(array, m)
+        if len(self._accepted) >= REMEMBERED_COUNTS:
+            self._accepted.clear()
+        varying = arrays if len(arrays) == len(self._slots) else arrays[: self._free]
+        found = m, self._may_drop_batch and arrays[self._a].ndim == arrays[self._b].ndim == 2
+        self._accepted[tuple(map(self.framework.layout, varying))] = found
+        return found
+
+    def held(self, name: str, array: Array) -> Array:
+        """Checks an input that is being bound, and gives a view of it whose layout its owner cannot change."""
+        slot, own = next(slot for slot in self._slots if slot.name == name), self.adopted(name, array)
+        slot.check(own, m := slot.rows(own))
+        if m != 0:
+            slot.check_address(self.framework.address(own))
+        return self.framework.view(own) if own is array else array  # DLPack must order another library's writes
 
     def _check_out(self, out: Array, addresses: dict[str, int], m: int | None) -> None:
         if not self.framework.writable(out):
@@ -85,7 +109,7 @@ class Caller:
                 raise invalid(OUT, f"overlaps {operand.name}; it may share memory only by being the addend")
 
     def _call_through_dlpack(self, operands: Sequence[Array], out: Array | None) -> Array:
-        views = [self.adopted(slot.name, array) for slot, array in zip(self._inputs, operands, strict=True)]
+        views = [self.adopted(slot.name, array) for slot, array in zip(self._slots, operands, strict=False)]
         written = self.call(views, None if out is None else self.adopted(OUT, out))
         returned = given_back(written, operands[0] if out is None else out)
         return returned if out is None else out

@@ -24,6 +24,7 @@ class Framework(ABC):
     device: str  # where operands must be, as `describe` spells it
     layout: Callable[[Array], Layout]
     address: Callable[[Array], int]
+    view: Callable[[Array], Array]  # another array over the same memory
     dtype: Callable[[str], Any]  # the library's own, by its name
     stream: Callable[[], int] = staticmethod(lambda: 0)
 
@@ -45,10 +46,12 @@ class Framework(ABC):
     def memory(self, size: int) -> Callable[[], Array]:
         return self.allocator((size,), (1,), self.dtype("uint8"))
 
-    def launcher(self, launchers: Sequence[Launcher], scratch: Mapping[str, int]) -> Callable[[dict[str, int]], None]:
+    def launcher(
+        self, launchers: Sequence[Launcher], scratch: Mapping[str, int], fixed: dict[str, int]
+    ) -> Callable[[dict[str, int]], None]:
         """Runs a plan on the current stream, given the operands' addresses, which it trusts.
 
-        `scratch` has the sizes of the buffers that last only for one call.
+        `scratch` has the sizes of the buffers that last only for one call, and `fixed` what is the same in every call.
         """
         allocators = [(name, self.memory(size)) for name, size in scratch.items() if size]
         address, current_stream = self.address, self.stream
@@ -58,6 +61,7 @@ class Framework(ABC):
             # may be dropped as soon as the launches are queued. A kernel that starts early touches no memory
             # until those before it have ended.
             held = []
+            addresses |= fixed
             for name, allocate in allocators:
                 held.append(allocate())
                 addresses[name] = address(held[-1])
@@ -79,6 +83,7 @@ class Numpy(Framework):
     def __init__(self) -> None:
         self.layout = lambda array: (None, array.dtype, array.shape, array.strides)
         self.address = lambda array: array.ctypes.data
+        self.view = np.ndarray.view
 
     def describe(self, array: Array) -> tuple[str, str, tuple[int, ...], tuple[float, ...]]:
         strides = tuple(stride / (array.itemsize or 1) for stride in array.strides)
@@ -112,6 +117,7 @@ class Torch(Framework):
         self.dtype = partial(getattr, torch)
         self.layout = lambda tensor: (tensor.device, tensor.dtype, tensor.shape, tensor.stride())
         self.address = torch.Tensor.data_ptr
+        self.view = torch.Tensor.detach
 
     def describe(self, array: Array) -> tuple[str, str, tuple[int, ...], tuple[float, ...]]:
         return str(array.device), str(array.dtype).removeprefix("torch."), tuple(array.shape), array.stride()

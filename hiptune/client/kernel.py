@@ -49,10 +49,8 @@ class Kernel:
 
         If the plan packs constant weights, that is queued now, and the kernel holds only their packed form.
         """
-        given = self._by_name(operands, named)
+        given = {name: self._caller(it).held(name, it) for name, it in self._by_name(operands, named).items()}
         kernel = Kernel(self.result, self._launchers, self._gpu, self._bound | given, self._packed, self._spans)
-        for name, array in given.items():
-            kernel._caller(array).address(name, array)
         if self.result.packed_bytes and kernel._bound.keys() >= set(self.result.packed_operands):
             return kernel._with_packed_weights()
         return kernel
@@ -65,9 +63,8 @@ class Kernel:
         memory = framework.memory(result.packed_bytes)()
         has_batch_axis = "b" in weights and caller.adopted("b", weights["b"]).ndim > 2
         packed = Packed(list(weights), memory, framework.address(memory), has_batch_axis)
-        addresses = {name: caller.address(name, array) for name, array in weights.items()}
-        pack = framework.launcher(self._launchers[:binders], {})
-        pack(addresses | {PACKED_WEIGHTS: packed.address})
+        addresses = {name: framework.address(caller.adopted(name, array)) for name, array in weights.items()}
+        framework.launcher(self._launchers[:binders], {}, {PACKED_WEIGHTS: packed.address})(addresses)
         return Kernel(result, self._launchers[binders:], self._gpu, others, packed, self._spans)
 
     def __repr__(self) -> str:
@@ -77,8 +74,8 @@ class Kernel:
 
     def _caller(self, like: Array) -> Caller:
         if type(like) not in self._callers:
-            order = [*self._names, *self._bound]
-            self._callers[type(like)] = Caller(self.result, order, self._packed, *self._launches(like))
+            caller = Caller(self.result, self._names, [*self._bound], self._packed, *self._launches(like))
+            self._callers[type(like)] = caller
         return self._callers[type(like)]
 
     def _launches(self, like: Array) -> tuple[Framework, Callable[[int | None], Launch]]:
@@ -139,6 +136,5 @@ def _launch(
         return lambda addresses: None
     further, workspace_bytes = spans.at(m) if spans and m else ([], result.workspace_bytes)
     packing = {PACKED_WEIGHTS: result.packed_bytes} if result.packed_bytes and not packed else {}
-    launch = framework.launcher([*launchers, *further], {WORKSPACE: workspace_bytes} | packing)
-    more = ({PACKED_WEIGHTS: packed.address} if packed else {}) | ({TOKENS: m} if m else {})
-    return (lambda addresses: launch(addresses | more)) if more else launch
+    fixed = ({PACKED_WEIGHTS: packed.address} if packed else {}) | ({TOKENS: m} if m else {})
+    return framework.launcher([*launchers, *further], {WORKSPACE: workspace_bytes} | packing, fixed)

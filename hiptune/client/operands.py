@@ -1,6 +1,6 @@
 """Checking that an array is what a plan expects. A kernel trusts its pointers, so this is the only guard."""
 
-from hiptune.client.frameworks import Array, Framework, Layout
+from hiptune.client.frameworks import Array, Framework
 from hiptune.model.errors import invalid
 from hiptune.model.plan import Operand
 
@@ -16,54 +16,29 @@ class Slot:
         if operand.fill.rule == "scales":  # which models hold as vectors, and as numbers with no axis
             axes = [axis for axis, extent in enumerate(operand.shape) if extent > 1]
             self.forms += [_with_axes(operand, axes), _with_axes(operand, axes or [0])]
-        self._alignment = operand.alignment
+        self.alignment = operand.alignment
         self._m_axes = {len(form.shape): form.m_axis for form in self.forms if form.m_axis is not None}
         self._framework = framework
-        self._accepted: Layout | None = None
-        self._accepted_row: Layout | None = None
 
     def rows(self, array: Array) -> int | None:
-        """The count of tokens in an operand of a range. With None, `address` will say what is wrong."""
+        """The count of tokens in an operand of a range. With None, `check` will say what is wrong."""
         try:
             shape: tuple[int, ...] = array.shape
             return shape[self._m_axes[len(shape)]]
         except (AttributeError, KeyError, RuntimeError):
             return None
 
-    def address(self, array: Array, m: int | None = None) -> int:
-        """`m` is the count of tokens in a call to a range."""
-        # Calls nearly always repeat a layout, and then one comparison stands for the whole check.
+    def check_address(self, address: int) -> None:
+        if address % self.alignment:
+            cause = f"needs an alignment of {self.alignment} bytes, but its address is {address:#x}"
+            raise invalid(self.name, f"{cause}; pass a copy")
+
+    def check(self, array: Array, m: int | None) -> None:
+        """All but its address. `m` is the count of tokens in a call to a range."""
         try:
-            layout = self._framework.layout(array)
+            device, dtype, shape, strides = self._framework.describe(array)
         except RuntimeError as error:  # sparse and nested tensors have no strides
             raise invalid(self.name, f"expected a dense tensor: {str(error).rstrip('.')}") from error
-        if self._m_axes:
-            self._check_rows(array, layout, m)
-        elif layout != self._accepted:
-            self._check(array, None)
-            self._accepted = layout
-        address = self._framework.address(array)
-        if address % self._alignment and m != 0:
-            cause = f"needs an alignment of {self._alignment} bytes, but its address is {address:#x}"
-            raise invalid(self.name, f"{cause}; pass a copy")
-        return address
-
-    def _check_rows(self, array: Array, layout: Layout, m: int | None) -> None:
-        """A layout that is right with several rows is right with any count of them."""
-        device, dtype, shape, strides = layout
-        extents = list(shape)
-        if m and len(extents) in self._m_axes:
-            extents[self._m_axes[len(extents)]] -= m
-        general = device, dtype, extents, strides
-        if general != self._accepted and not (m == 1 and layout == self._accepted_row):
-            self._check(array, m)
-            if m == 1:  # whose stride may be anything
-                self._accepted_row = layout
-            elif m:
-                self._accepted = general
-
-    def _check(self, array: Array, m: int | None) -> None:
-        device, dtype, shape, strides = self._framework.describe(array)
         if device != self._framework.device:
             raise invalid(self.name, f"expected device {self._framework.device}, got {device}")
         if dtype != self.forms[0].dtype.array_type:

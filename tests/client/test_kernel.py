@@ -194,3 +194,12 @@ def test_an_untuned_problem_has_no_kernel(server):
     with Client(server.url) as client, pytest.raises(HiptuneError) as caught:
         client.kernel({"op": "gemm", "shape": "3x1x4"})
     assert caught.value.code == "not_tuned"
+
+
+def test_a_bound_operand_keeps_the_layout_and_the_memory_that_were_checked(kernel):
+    torch = pytest.importorskip("torch")
+    a, b = torch.tensor(numbers(24, 12)), torch.tensor(numbers(12, 20))
+    layer, expected = kernel(GEMM).bind(b=b), a @ b
+    assert torch.equal(layer(a), expected)
+    b.data = torch.zeros(1)
+    assert torch.equal(layer(a), expected)
