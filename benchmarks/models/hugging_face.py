@@ -33,7 +33,7 @@ class Case(NamedTuple):
     kind: str  # transformers' `model_type`
     config: dict[str, Any]
     batches: tuple[int, ...]
-    target: float  # the time under `torch.compile` over ours, on an H100
+    target: float  # the time under `torch.compile` over ours
     weights: Format | None = None
 
     @property
@@ -86,7 +86,7 @@ def main(
     profile: Annotated[bool, typer.Option(help="List each side's kernels.")] = False,
     tune_only: Annotated[bool, typer.Option(help="Only optimize, into the database.")] = False,
 ) -> None:
-    """Exits with 1 if an output is wrong or, on an H100, a target is missed. With no GPU, a dry run on tiny models."""
+    """Exits with 1 if an output is wrong or a target is missed. With no GPU, a dry run on tiny models."""
     if unknown := set(only or ()) - set(CASES):
         raise typer.BadParameter(f"no such model: {', '.join(sorted(unknown))}")
     print(f"{machine()}, transformers {transformers.__version__}", flush=True)
@@ -263,8 +263,7 @@ def measure(name: str, model: nn.Module, ours: nn.Module, batch: int, profile: b
     print(f"{sum(it.tuned for it in counts)} calls ran tuned, and {sum(it.fallen_back for it in counts)} fell back.")
     for side in (best, OURS) if profile else ():
         print_kernels(side, calls[side])
-    judged = GPU and "H100" in torch.cuda.get_device_name()
-    return (not judged or verdict(f"{name}, batch {batch}", times[best] / times[OURS], case.target)) and right
+    return (not GPU or verdict(f"{name}, batch {batch}", times[best] / times[OURS], case.target)) and right
 
 
 if __name__ == "__main__":
