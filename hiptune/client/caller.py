@@ -12,6 +12,7 @@ from hiptune.model.plan import OUT, Operand
 from hiptune.model.result import Result
 
 Launch = Callable[[dict[str, int]], None]  # takes the operands' addresses, which it trusts
+Layouts = tuple[Layout, ...] | None
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Caller:
         self._a, self._b = (order.index("a"), order.index("b" if "b" in order else "a")) if optional_batch else (0, 0)
         self._slots = [Slot(operand, optional_batch, framework) for operand in (*inputs, out)]
         self._free = len(free)
-        self._accepted: dict[tuple[Layout, ...], tuple[int | None, bool]] = {}
+        self._accepted: dict[Layouts, tuple[int | None, bool]] = {}
         self._counted = next((order.index(it.name) for it in result.operands if it.m_axis is not None), None)
         self.framework = framework
         self._launch_at = launch_at
@@ -62,9 +63,9 @@ class Caller:
         # Calls nearly always repeat some layouts, and then one look-up stands for the whole check.
         try:
             layouts = tuple(map(framework.layout, arrays[: self._free] if out is None else arrays))
-            m, unbatched = self._accepted[layouts]
-        except (KeyError, RuntimeError):
-            m, unbatched = self._accept(arrays)
+        except RuntimeError:  # a tensor with no strides, which the check names
+            layouts = None
+        m, unbatched = self._accepted.get(layouts) or self._accept(arrays, layouts)
         addresses = {}
         for index, array in enumerate(arrays):
             slot = self._slots[index]
@@ -80,16 +81,15 @@ class Caller:
         launch(addresses)
         return out
 
-    def _accept(self, arrays: Sequence[Array]) -> tuple[int | None, bool]:
+    def _accept(self, arrays: Sequence[Array], layouts: Layouts) -> tuple[int | None, bool]:
         """The count of tokens, and whether the result lacks its batch axis."""
         m = None if self._counted is None else self._slots[self._counted].rows(arrays[self._counted])
         for slot, array in zip(self._slots, arrays, strict=False):
             slot.check(array, m)
         if len(self._accepted) >= REMEMBERED_COUNTS:
             self._accepted.clear()
-        varying = arrays if len(arrays) == len(self._slots) else arrays[: self._free]
         found = m, self._may_drop_batch and arrays[self._a].ndim == arrays[self._b].ndim == 2
-        self._accepted[tuple(map(self.framework.layout, varying))] = found
+        self._accepted[layouts] = found
         return found
 
     def held(self, name: str, array: Array) -> Array:
