@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
 from typing import Any
 
 from hiptune.devices.compile_pool import CompilePool
@@ -14,7 +13,7 @@ from hiptune.model.modules import sources_in
 from hiptune.model.plan import Plan, Program
 from hiptune.model.problem import Problem, Tokens
 from hiptune.model.result import Result, Span
-from hiptune.tuner.compiles import binaries_of
+from hiptune.tuner.compiles import Compiles, binaries_of
 from hiptune.tuner.entry import Entry
 from hiptune.tuner.sandbox import Failure, Sandbox
 from hiptune.tuner.verifier_source import verifier_source
@@ -71,7 +70,7 @@ def _installed(name: str) -> Template[Any]:
 def _check(cases: Sequence[_Case], device: DeviceInfo, ordinal: int) -> Iterator[Entry]:
     workers = 2 if len(cases) == 1 else None
     with closing(Sandbox(device, ordinal)) as sandbox, CompilePool(device.backend, device.target, workers) as pool:
-        start = cache(pool.submit)
+        start = Compiles(pool).start
         compiling = [(start(verifier_source(problem)), list(map(start, sources))) for problem, _, sources in cases]
         for (problem, candidate, _), (verifier, compiled) in zip(cases, compiling, strict=True):
             entry = Entry(candidate)

@@ -1,12 +1,16 @@
 """Picks the winner: races the finalists and the stored best, then puts the fastest through every check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import TypeVar
 
 from hiptune.tuner.compiles import FINALISTS, Compiles, binaries_of
 from hiptune.tuner.entry import Entry
+from hiptune.tuner.rig import Runnable
 from hiptune.tuner.sandbox import Failure, Sandbox
+
+T = TypeVar("T")
 
 REQUIRED_GAIN = 1.03  # over the stored best, so that noise never replaces it
 _CONTENDER = 1.15  # times the fastest trial
@@ -43,7 +47,7 @@ def run_final(
             if entry.candidate.template is standing[0].candidate.template
         ]
         rival = incumbent if incumbent and not incumbent.failure else None
-        samples = _race(sandbox, [*finalists, *([rival] if rival else [])])
+        samples = timed_together([*finalists, *([rival] if rival else [])], sandbox.race)
         for entry in sorted(
             (entry for entry in finalists if entry in samples), key=lambda entry: median(samples[entry])
         ):
@@ -61,12 +65,13 @@ def run_final(
     return None
 
 
-def _race(sandbox: Sandbox, entries: Sequence[Entry]) -> dict[Entry, list[float]]:
+def timed_together(entries: Sequence[Entry], timer: Callable[[list[Runnable], float], Sequence[T]]) -> dict[Entry, T]:
+    """`timer` takes them and an expected time, and gives each one's samples. An entry that fails has that recorded."""
     try:
-        samples = sandbox.race([entry.runnable for entry in entries], entries[0].time_us)
+        samples = timer([entry.runnable for entry in entries], entries[0].time_us)
     except Failure as failure:
         if len(entries) > 1:  # one of them is at fault: each runs alone to show which
-            return {entry: times for alone in entries for entry, times in _race(sandbox, [alone]).items()}
+            return {entry: times for alone in entries for entry, times in timed_together([alone], timer).items()}
         entries[0].failure = failure
         return {}
     return dict(zip(entries, samples, strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from math import log
 from statistics import median
@@ -11,7 +12,7 @@ from hiptune.tuner.bands import step_ends
 from hiptune.tuner.compiles import FINALISTS, Compiles, binaries_of
 from hiptune.tuner.counts import verified_counts
 from hiptune.tuner.entry import Entry
-from hiptune.tuner.final import REQUIRED_GAIN
+from hiptune.tuner.final import REQUIRED_GAIN, timed_together
 from hiptune.tuner.rig import Runnable
 from hiptune.tuner.sandbox import Failure, Sandbox
 
@@ -47,7 +48,7 @@ def band_final(
     """
     while standing := [entry for entry in leaders if not entry.failure]:
         contenders = dict.fromkeys([*_contenders(standing), *(entry for entry in invited if not entry.failure)])
-        if not (samples := _survey(sandbox, list(contenders), step_ends(*band.ends))):
+        if not (samples := timed_together(list(contenders), partial(_survey, sandbox, step_ends(*band.ends)))):
             continue
         wins = _wins(samples, band.ends[0], above[0].entry if above else None)
         if _verified(sandbox, compiles, wins, binder=(above or wins)[-1].entry):
@@ -66,15 +67,9 @@ def _contenders(standing: Sequence[Entry]) -> list[Entry]:
     return list(dict.fromkeys([*near[:FINALISTS], *ways.values()]))[:_CONTENDERS]
 
 
-def _survey(sandbox: Sandbox, entries: Sequence[Entry], counts: Sequence[int]) -> dict[Entry, Samples]:
-    try:
-        survey = sandbox.survey([entry.runnable for entry in entries], counts, entries[0].time_us)
-    except Failure as failure:
-        if len(entries) > 1:  # one of them is at fault: each runs alone to show which
-            return {entry: times for alone in entries for entry, times in _survey(sandbox, [alone], counts).items()}
-        entries[0].failure = failure
-        return {}
-    return {entry: {m: survey[m][place] for m in counts} for place, entry in enumerate(entries)}
+def _survey(sandbox: Sandbox, counts: Sequence[int], runnables: list[Runnable], expected_us: float) -> list[Samples]:
+    survey = sandbox.survey(runnables, counts, expected_us)
+    return [{m: survey[m][place] for m in counts} for place in range(len(runnables))]
 
 
 def _wins(samples: Mapping[Entry, Samples], m_min: int, above: Entry | None) -> list[Win]:
