@@ -2,48 +2,8 @@
 // With GATED, out = activation(ALPHA * gate + its bias) * (ALPHA * value + its bias) + BETA * addend.
 // Constants: ElementOut, ALPHA, BETA, HAS_BIAS, BIAS_COUNT (of all groups), BIAS_WIDTH (of one), ACTIVATION, GATED.
 
+#include "epilogue/activations.hip"
 #include "memory.hip"
-
-// Limits x from above or below. A NaN stays one.
-template <bool ABOVE> DEVICE Acc limited(Acc x, Acc limit) {
-#if HIPTUNE_NVIDIA && __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Acc) == 4) {
-        float value = x;
-        if constexpr (ABOVE) asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(float(limit)));
-        else asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(float(limit)));
-        return value;
-    }
-#endif
-    return (ABOVE ? x > limit : x < limit) ? limit : x;
-}
-
-DEVICE Acc silu(Acc x) {
-#if HIPTUNE_NVIDIA
-    if constexpr (SAME<Acc, float>) {  // within five roundoffs of x, in a fifth of the instructions
-        float factor = x * -1.44269504f;
-        asm("ex2.approx.ftz.f32 %0, %0;\nadd.f32 %0, %0, 1.;\nrcp.approx.ftz.f32 %0, %0;" : "+f"(factor));
-        return x * factor;
-    }
-#endif
-    return x / (1 + Acc(sizeof(Acc) == 4 ? expf(-x) : exp(-double(x))));
-}
-
-template <Activation KIND = ACTIVATION> DEVICE Acc activate(Acc x) {
-    constexpr Acc HALF = 0.5, SQRT_HALF = 0.70710678118654752, SQRT_2_OVER_PI = 0.79788456080286536;
-    constexpr bool SINGLE = sizeof(Acc) == 4;
-    if constexpr (KIND == RELU) return limited<false>(x, 0);
-    else if constexpr (KIND == RELU6) return limited<false>(limited<true>(x, 6), 0);
-    else if constexpr (KIND == SILU) return silu(x);
-    else if constexpr (KIND == GELU)
-        return HALF * x * (1 + Acc(SINGLE ? erff(x * SQRT_HALF) : erf(double(x) * SQRT_HALF)));
-    else if constexpr (KIND == GELU_TANH) {
-        const Acc inner = SQRT_2_OVER_PI * x * (1 + Acc(0.044715) * x * x);
-        return HALF * x * (1 + Acc(SINGLE ? tanhf(inner) : tanh(double(inner))));
-    } else {
-        static_assert(KIND == NONE, "this activation has no formula");
-        return x;
-    }
-}
 
 // What N sums that lie side by side need from memory. Their channels are CHANNEL_STEP (0 or 1) apart.
 // No compiler moves a read ahead of a store to `out`, so a kernel saves waits by reading several of these first.
