@@ -19,6 +19,7 @@ import typer
 from torch import Tensor, nn
 from torch._dynamo.callback import CallbackArgs, CallbackTrigger
 from torch.nn import functional
+from transformers import masking_utils
 
 import hiptune.torch
 from benchmarks.kernels.targets import verdict
@@ -109,6 +110,9 @@ def run(name: str, url: str, lock: str, options: Options) -> None:
     """One model's rows, in a process of its own."""
     set_up()
     torch._dynamo.config.recompile_limit = 16  # all sides and batches share the code of one `forward`
+    # PyTorch 2.11 claims to be exporting whenever it compiles. transformers then gives BERT and ViT a mask that no
+    # fused attention takes, and both sides would spend half their time on attention in fp32.
+    masking_utils.is_torchdynamo_exporting = lambda: False
     case = CASES[name]
     with gpu_in_turns(lock):
         model = build(case)

@@ -23,7 +23,7 @@ from hiptune import Client
 class Case(NamedTuple):
     model: str
     batch: int
-    target: float  # the time under `torch.compile` over ours, on an H100
+    target: float  # the time under `torch.compile` over ours
 
 
 CASES = {
@@ -44,7 +44,7 @@ def main(
     profile: Annotated[bool, typer.Option(help="List the kernels of the optimized models.")] = False,
     baselines_only: Annotated[bool, typer.Option(help="Only compile the baselines, into Inductor's cache.")] = False,
 ) -> None:
-    """Exits with 1 if an output is wrong or, on an H100, a target is missed. With no GPU, a dry run on tiny inputs."""
+    """Exits with 1 if an output is wrong or a target is missed. With no GPU, a dry run on tiny inputs."""
     names = [name for name, case in CASES.items() if not only or name in only or case.model in only]
     if unknown := set(only or ()) - {*CASES, *(case.model for case in CASES.values())}:
         raise typer.BadParameter(f"no such model: {', '.join(sorted(unknown))}")
@@ -113,7 +113,7 @@ def measure(client: Client, name: str, seconds: float | None, max_autotune: bool
         apart, wrong = error(outputs[side], outputs[COMPILED]), "" if errors[side] <= limit else "  WRONG"
         print(f"{side:<20}{us:>10.1f}{times[COMPILED] / us:>9.2f}×{errors[side]:>12.1e}{apart:>15.1e}{wrong}")
     passed = [errors[side] <= limit for side in OURS]
-    if GPU and "H100" in torch.cuda.get_device_name():
+    if GPU:
         passed += [verdict(f"{name}, {side}", times[COMPILED] / times[side], CASES[name].target) for side in OURS]
     for side in OURS if profile else ():
         print_kernels(side, calls[side])
