@@ -100,8 +100,8 @@ def test_only_kernels_that_wait_start_early_and_only_on_hopper():
             assert {launch.early_start for launch in launches} == {device is H100}
 
 
-@pytest.mark.parametrize(("fields", "lets"), [({}, 0), ({"constant_weights": True}, 1), ({"m_min": 1}, 1)])
-def test_only_a_models_layer_lets_the_next_launch_start(fields, lets):
+@pytest.mark.parametrize(("fields", "lets"), [({}, 0), ({"constant_weights": True}, 1), ({"m_min": 1}, 0)])
+def test_only_constant_weights_let_the_next_launch_start(fields, lets):
     source = default({"op": "gemm", "shape": "8x256x256", "dtype": "bf16", "trans_b": True} | fields).program.source
     assert f"#define LETS_NEXT_START {lets}" in source
 

@@ -53,8 +53,7 @@ class Tiling:
     @property
     def _lets_next_start(self) -> bool:
         """A model's layers follow each other closely, and with few tokens the gap between two launches counts."""
-        is_layer = bool(self.problem.constant_operands or as_range(self.problem))
-        return self.problem.op == "gemm" and is_layer and self.device.is_nvidia(90)
+        return self.problem.op == "gemm" and bool(self.problem.constant_operands) and self.device.is_nvidia(90)
 
     @property
     def _widest(self) -> int:
