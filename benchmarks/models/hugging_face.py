@@ -18,6 +18,7 @@ import transformers
 import typer
 from torch import Tensor, nn
 from torch._dynamo.callback import CallbackArgs, CallbackTrigger
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn import functional
 from transformers import masking_utils
 
@@ -109,10 +110,7 @@ def main(
 def run(name: str, url: str, lock: str, options: Options) -> None:
     """One model's rows, in a process of its own."""
     set_up()
-    torch._dynamo.config.recompile_limit = 16  # all sides and batches share the code of one `forward`
-    # PyTorch 2.11 claims to be exporting whenever it compiles. transformers then gives BERT and ViT a mask that no
-    # fused attention takes, and both sides would spend half their time on attention in fp32.
-    masking_utils.is_torchdynamo_exporting = lambda: False
+    set_up_compiler()
     case = CASES[name]
     with gpu_in_turns(lock):
         model = build(case)
@@ -124,6 +122,16 @@ def run(name: str, url: str, lock: str, options: Options) -> None:
             measure(name, model, ours, batch, options.profile) for batch in case.batches if not options.tune_only
         ]
     sys.exit(0 if all(passed) else 1)
+
+
+def set_up_compiler() -> None:
+    torch._dynamo.config.recompile_limit = 16  # all sides and batches share the code of one `forward`
+    # PyTorch 2.11 claims to be exporting whenever it compiles. transformers then gives BERT and ViT a mask that no
+    # fused attention takes, and both sides would spend half their time on attention in fp32.
+    masking_utils.is_torchdynamo_exporting = lambda: False
+    # Inductor clears this many bytes before it times a config. Unless that outlasts the host's time for the launch, it
+    # times the host, and each side gets its configs by chance.
+    benchmarker.L2_cache_size = 2**29
 
 
 @contextmanager
