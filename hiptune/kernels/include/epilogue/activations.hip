@@ -1,5 +1,5 @@
 // The activations. In fp32 each is within a few roundoffs of x, which allows NVIDIA's approximate instructions and
-// formulas far shorter than the math library's. Those would take a third of the time of a product with little depth.
+// formulas far shorter than the math library's. Those would take a quarter of the time of a shallow product.
 // Constants: ACTIVATION.
 
 #include "memory.hip"
