@@ -38,7 +38,7 @@ __device__ __forceinline__ void __syncthreads() {
     extern "C" __device__ double __ocml_##name##_f64(double);             \
     __device__ inline float name##f(float x) { return __ocml_##name##_f32(x); } \
     __device__ inline double name(double x) { return __ocml_##name##_f64(x); }
-MATH(erf) MATH(exp) MATH(tanh)
+MATH(erf) MATH(exp) MATH(fabs) MATH(tanh)
 """
 
 
