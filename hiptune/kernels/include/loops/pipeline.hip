@@ -14,7 +14,7 @@ template <class P, class LoaderA, class LoaderB, bool REPEATS = false> struct Pi
     // Offsets count values of A. In each stage, B follows A, and its values may be narrower.
     static constexpr int B_PER_A = sizeof(StoredA) / sizeof(StoredB);
     static constexpr int STAGE_SIZE = LoaderA::SIZE + LoaderB::SIZE / B_PER_A;
-    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
+    static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = P::tiles_per_split(TILE_K);
     static constexpr int USED_STAGES = smaller(STAGES, TILES_PER_SPLIT);
     static constexpr int AHEAD = larger(STAGES - 1, 1);  // with a single stage, the next tile waits in registers
     static constexpr bool ADVANCES = TILES_PER_SPLIT > 1;

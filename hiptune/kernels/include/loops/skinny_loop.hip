@@ -60,7 +60,7 @@ template <class P> struct Skinny {
     template <Extent EXTENT> using WeightScales = FragmentScales<I, typename P::B, ROWS, OF_ROWS, EXTENT>;
     template <Extent EXTENT> using TokenScales = FragmentScales<I, typename P::A, COLUMNS, OF_COLUMNS, EXTENT>;
     static constexpr long long DEPTH_TILES = ceil_div(P::K, TILE_K);
-    static constexpr long long TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
+    static constexpr long long TILES_PER_SPLIT = P::tiles_per_split(TILE_K);
 
     template <class Operands, class Epilogue>
     static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {

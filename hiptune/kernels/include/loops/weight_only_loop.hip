@@ -124,7 +124,7 @@ template <class P> struct WeightOnly {
     using Reads = typename Weights::Reads;
     using Table = FragmentTable<I, COLUMNS, true>;
     using Accumulators = I::D[ROWS][COLUMNS];
-    static constexpr Unsigned DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = ceil_div(DEPTH_TILES, P::SPLITS);
+    static constexpr Unsigned DEPTH_TILES = ceil_div(P::K, TILE_K), TILES_PER_SPLIT = P::tiles_per_split(TILE_K);
 
     template <class Operands, class Epilogue>
     static DEVICE void run(const Tile& tile, const Operands& operands, const Epilogue& epilogue) {

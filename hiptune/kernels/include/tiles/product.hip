@@ -29,6 +29,9 @@ template <class A_, class B_, class C_, class Bias_, int SPLITS_, long long PART
     static constexpr long long PARTIAL_PITCH = PARTIAL_WIDTH * (RUN_TIME_M ? SPLITS : 1);
     static constexpr long long PARTIAL_MATRIX = RUN_TIME_M ? 0 : M * PARTIAL_PITCH;
     static constexpr long long PARTIAL_SIZE = RUN_TIME_M ? PARTIAL_WIDTH : BATCH * PARTIAL_MATRIX;
+
+    // Where each split but the last takes equally many tiles of this depth.
+    static CONSTANT long long tiles_per_split(int tile_k) { return ceil_div(ceil_div(K, tile_k), SPLITS); }
 };
 
 // Where an operand's view starts, and those of its scales (scales.hip) and zero points (weights.hip). A loader that

@@ -9,7 +9,7 @@
 template <class P> struct WeightPrefetch {
     using Tile = WorkTile<P, TILE_M, TILE_N>;
     static constexpr int PACK = VALUES_PER_BYTE<ElementB>;
-    static constexpr Unsigned SPLIT_K = ceil_div(ceil_div(P::K, TILE_K), P::SPLITS) * TILE_K;
+    static constexpr Unsigned SPLIT_K = P::tiles_per_split(TILE_K) * TILE_K;
 
     static DEVICE void run(const Tile& tile, const ElementB* weights) {
         const Unsigned first = tile.split * SPLIT_K, end = smaller(tile.n + TILE_N, Unsigned(P::N));
