@@ -57,10 +57,8 @@ def test_errors_fill_a_fair_part_of_their_bound_and_no_more(machine, fields, nam
 def test_a_smooth_activation_is_within_five_roundoffs_of_any_input(machine, activation):
     sizes = np.concatenate([np.linspace(0, 9, 4000), np.geomspace(1e-30, 3e38, 1000)], dtype=np.float32)
     x = np.concatenate([sizes, -sizes, [np.inf, np.nan]], dtype=np.float32)
-    device, problem = (
-        device_for(machine),
-        parse_problem({"op": "gemm", "m": 1, "n": len(x), "k": 1, "activation": activation}),
-    )
+    device = device_for(machine)
+    problem = parse_problem({"op": "gemm", "m": 1, "n": len(x), "k": 1, "activation": activation})
     program = registry.default_candidate(problem, device.info, ["tiled_gemm"]).program
     result = strided(run(device, program, np.ones, given={"b": x})[1], problem.output).ravel()
     finite = x[:-2].astype(float)
