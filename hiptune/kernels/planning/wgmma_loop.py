@@ -196,7 +196,7 @@ class WgmmaLoop(WgmmaLayout):
         if product.a.is_gathered:
             a, a_scale = b, product.a.buffer
         maps = [boxes.tensor_map for boxes in (a, b, c or a)]
-        if not as_range(self.problem):
+        if not as_range(self.problem):  # groups count their rows at run time too, but within a fixed total
             maps = [it.model_copy(update={"by_m": None}) for it in maps]
         return [*maps, a_scale, b_scale]
 

@@ -152,53 +152,43 @@ template <class P, class BoxesA, class BoxesB> struct WgmmaPipeline {
         }
     };
 
+    // For one thread of the producer, or for all of them with GATHERS_A.
     template <class Scheduler> static DEVICE void produce(Scheduler scheduler, const TensorMaps& operands) {
         const unsigned ring = shared_address(aligned_shared_memory()), rank = blockIdx.x % CLUSTER;
+        const unsigned thread = threadIdx.x % WARPGROUP;
         PipelineState state;
         scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
             const BlockWork work(of_cluster, blockIdx.x % CLUSTER);
             const Tile& tile = work.tile;
+            const auto rows = gathered_rows(tile, thread);
 #pragma unroll 1
             for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
-                const unsigned stage = ring + state.stage * STAGE_BYTES;
+                const unsigned offset = state.stage * STAGE_BYTES, to = ring + offset;
+                const Unsigned k = step * TILE_K;
                 state.empty().wait(state.parity ^ 1);
-                state.full().arrive_and_announce(StageA::BYTES + StageB::BYTES);
-                StageA::load(operands.a, tile.batch, tile.m, step * TILE_K, rank, stage, state.full());
-                StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, stage + StageA::SIZE, state.full());
-            }
-        });
-        await_pair(state);
-    }
-
-    template <class Scheduler> static DEVICE void produce_gathering(Scheduler scheduler, const TensorMaps& operands) {
-        const unsigned thread = threadIdx.x % WARPGROUP, rank = blockIdx.x % CLUSTER;
-        PipelineState state;
-        scheduler.template for_each_tile<Tile>([&](const Tile& of_cluster) {
-            const BlockWork work(of_cluster, rank);
-            const Tile& tile = work.tile;
-            const GatheredRows<typename P::A, BoxesA, StageA> rows(tile.rows_of_a(), thread);
-#pragma unroll 1
-            for (Unsigned step = work.first; step < work.first + work.count; ++step, state.advance()) {
-                unsigned char* const stage = aligned_shared_memory() + state.stage * STAGE_BYTES;
-                state.empty().wait(state.parity ^ 1);
-                if (thread == 0) {
-                    state.full().arrive_and_announce(StageB::BYTES);
-                    const unsigned to = shared_address(stage) + StageA::SIZE;
-                    StageB::load(operands.b, tile.batch, tile.n, step * TILE_K, rank, to, state.full());
+                if (!GATHERS_A || thread == 0) {
+                    state.full().arrive_and_announce((GATHERS_A ? 0 : StageA::BYTES) + StageB::BYTES);
+                    if constexpr (!GATHERS_A) StageA::load(operands.a, tile.batch, tile.m, k, rank, to, state.full());
+                    StageB::load(operands.b, tile.batch, tile.n, k, rank, to + StageA::SIZE, state.full());
                 }
-                rows.copy(reinterpret_cast<const Element*>(operands.a_scale), step * TILE_K, stage);
-                state.full().arrive_after_copies();
+                if constexpr (GATHERS_A) {
+                    rows.copy(reinterpret_cast<const Element*>(operands.a_scale), k, aligned_shared_memory() + offset);
+                    state.full().arrive_after_copies();
+                }
             }
         });
-        end_copy_group();
-        wait_for_copies<0>();
-        await_pair(state);
-    }
-
-    // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
-    static DEVICE void await_pair(PipelineState& state) {
+        if constexpr (GATHERS_A) {
+            end_copy_group();
+            wait_for_copies<0>();
+        }
+        // A block of a pair may not end while the other's consumers have yet to arrive on its barriers.
 #pragma unroll 1
         for (int left = PAIR > 1 ? STAGES : 0; left > 0; --left, state.advance()) state.empty().wait(state.parity ^ 1);
+    }
+
+    static DEVICE auto gathered_rows(const Tile& tile, unsigned thread) {
+        if constexpr (GATHERS_A) return GatheredRows<typename P::A, BoxesA, StageA>(tile.rows_of_a(), thread);
+        else return nullptr;
     }
 };
 
@@ -229,9 +219,7 @@ DEVICE void wgmma_loop(long long product, Scheduler scheduler, const Maps& opera
     const unsigned warp = warp_index();
     if (warp >= 4 * CONSUMERS) {
         if constexpr (CONSUMER_REGISTERS > 0) give_registers<PRODUCER_REGISTERS>();
-        if constexpr (GATHERS_A)
-            with_loop(LOOPS{}, product, [&](auto loop) { loop.produce_gathering(scheduler, operands); });
-        else if (warp == 4 * CONSUMERS && is_elected())
+        if (GATHERS_A || (warp == 4 * CONSUMERS && is_elected()))
             with_loop(LOOPS{}, product, [&](auto loop) { loop.produce(scheduler, operands); });
         if constexpr (CLUSTER_K > 1) {  // the two at which the consumers meet
             sync_warp();
