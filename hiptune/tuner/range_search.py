@@ -99,7 +99,7 @@ class RangeSearch:
         leading = self.searches[-1].leaders[0].candidate.template if place else None
         template = leading if leading and leading in spaces else next(iter(spaces))
         self._specialists.append(_specialists(band, self._device, template, spaces[template]))
-        share = Share(self._compiles, budget, self._openings(place), form)
+        share = Share(self._compiles, budget, self._openings(place), form, least_seconds=budget.time_limit / 2)
         self.searches.append(
             Search(task, self._device, spaces, self._pool, self._sandbox, started, self._on_trial, share)
         )

@@ -44,6 +44,7 @@ class Share(NamedTuple):
     budget: Budget
     openings: Sequence[tuple[str, Config]] = ()
     packed_form: object = None  # that every candidate must have
+    least_seconds: float = 0.0  # left once the device is ready, however long the last band's final took
 
 
 class Search:
@@ -58,7 +59,9 @@ class Search:
         on_trial: Callable[[Trial], None],
         share: Share | None = None,
     ) -> None:
-        self.compiles, self._budget, openings, self._form = share or Share(Compiles(pool), task.options.budget)
+        share = share or Share(Compiles(pool), task.options.budget)
+        self.compiles, self._budget, openings, self._form, self._least_seconds = share
+        self._limit = self._budget.time_limit
         self._task, self._device, self._pool, self._sandbox = task, device, pool, sandbox
         self._started, self._on_trial = started, on_trial
         self._templates = {template.name: template for template in spaces}
@@ -83,7 +86,7 @@ class Search:
     @property
     def progress(self) -> Progress:
         budget = self._budget
-        spent = max(self.seconds / budget.time_limit, len(self.entries) / budget.trials if budget.trials else 0)
+        spent = max(self.seconds / self._limit, len(self.entries) / budget.trials if budget.trials else 0)
         return Progress(
             fraction=min(spent, 1.0),
             trials=len(self.entries),
@@ -111,6 +114,7 @@ class Search:
         self._sandbox.expect("direct", integers=True)
         ready_at = self.seconds
         self._reference_seconds = ready_at - before
+        self._limit = max(self._limit, ready_at + self._least_seconds)
         while not cancelled.is_set() and not (self._out_of_time() and self._may_end()):
             self.compile_ahead()
             if not self._compiling:
@@ -148,8 +152,7 @@ class Search:
 
     def _out_of_time(self, after: float = 0.0) -> bool:
         """With enough left for the final race and the winner's second reference."""
-        limit = self._budget.time_limit
-        return self.seconds + after > limit - min(_FINAL_SECONDS + self._reference_seconds, limit / 4)
+        return self.seconds + after > self._limit - min(_FINAL_SECONDS + self._reference_seconds, self._limit / 4)
 
     def _out_of_patience(self) -> bool:
         """Unless a candidate that is compiling brings a gain. A budget that was asked for is always spent."""

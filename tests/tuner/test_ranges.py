@@ -1,8 +1,10 @@
 """How a range is searched and cut into spans. A model stands in for the device, so that times are known."""
 
 import threading
+from collections import Counter
 from concurrent.futures import Future
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from hiptune.model.modules import binaries_in, sources_in
 from hiptune.model.ops import parse_problem
 from hiptune.model.plan import Rule
 from hiptune.model.task import Budget, Options, Task
+from hiptune.tuner import range_search, search
 from hiptune.tuner import tuner as tuner_module
 from hiptune.tuner.bands import bands, step_ends, time_limit
 from hiptune.tuner.counts import timed_counts
@@ -187,6 +190,20 @@ def test_a_config_that_packs_otherwise_is_rejected(model):
 def test_trials_are_shared_out_among_the_bands(model):
     spans = [trial.span for trial in tune(budget=Budget(trials=7)).trials]
     assert spans == [(129, 256)] * 2 + [(65, 128)] * 2 + [(33, 64), (17, 32), (9, 16)]
+
+
+def test_a_band_is_searched_even_after_a_final_that_outlasts_its_share(model, monkeypatch):
+    now, survey = [0.0], model.survey
+
+    def slow_survey(*arguments):
+        now[0] += 30 if model.band.m == 256 else 1
+        return survey(*arguments)
+
+    for module in (search, range_search):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(model, "survey", slow_survey)
+    spans = Counter(trial.span for trial in tune(budget=Budget(seconds=60)).trials)
+    assert list(spans.values()) == [len(HEIGHTS)] * 5
 
 
 def test_a_cancelled_search_leaves_its_trials_to_the_next(model):
