@@ -18,7 +18,6 @@ import transformers
 import typer
 from torch import Tensor, nn
 from torch._dynamo.callback import CallbackArgs, CallbackTrigger
-from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn import functional
 from transformers import masking_utils
 
@@ -129,9 +128,6 @@ def set_up_compiler() -> None:
     # PyTorch 2.11 claims to be exporting whenever it compiles. transformers then gives BERT and ViT a mask that no
     # fused attention takes, and both sides would spend half their time on attention in fp32.
     masking_utils.is_torchdynamo_exporting = lambda: False
-    # Inductor clears this many bytes before it times a config. Unless that outlasts the host's time for the launch, it
-    # times the host, and each side gets its configs by chance.
-    benchmarker.L2_cache_size = 2**29
 
 
 @contextmanager

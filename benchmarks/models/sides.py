@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch._inductor.runtime.benchmarking import benchmarker
 
 from hiptune.torch.timing import captured, compared_us, in_turns, replay_us
 
@@ -22,6 +23,9 @@ Calls = Mapping[str, Callable[[], object]]
 def set_up() -> None:
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
+    # Inductor clears this many bytes before it times a config. Unless that outlasts the host's time for the launch, it
+    # times the host, and each side gets its configs by chance.
+    benchmarker.L2_cache_size = 2**29
     if (ptxas := Path(torch.__file__).parent / "bin" / "ptxas").exists():
         # Inductor's workers use this one. With another in this process, it would compile all again, one at a time.
         os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
