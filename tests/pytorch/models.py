@@ -5,6 +5,8 @@ import pytest
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
+QUICK = {"budget": {"trials": 1}, "keep_slower": True}  # for `optimize` with a real service
+
 
 class Fn(nn.Module):
     """`function(self, *inputs)`, with these layers and parameters."""

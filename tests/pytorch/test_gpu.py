@@ -3,7 +3,7 @@
 import pytest
 
 from hiptune import Client
-from tests.pytorch.models import Block, assert_same, assert_same_gradients, images, network, nn, no_tf32, torch
+from tests.pytorch.models import QUICK, Block, assert_same, assert_same_gradients, images, network, nn, no_tf32, torch
 from tests.service.running import Served
 
 hiptune_torch = pytest.importorskip("hiptune.torch")
@@ -20,7 +20,7 @@ def client(tmp_path_factory):
 
 @pytest.fixture
 def tuned(client):
-    return lambda model, x: hiptune_torch.optimize(model, x, client=client, budget={"trials": 1}, keep_slower=True)
+    return lambda model, x: hiptune_torch.optimize(model, x, client=client, **QUICK)
 
 
 @pytest.fixture
@@ -76,8 +76,8 @@ def test_one_training_steps_gradients(tuned):
 def test_a_llama_generates_eagerly_and_in_the_cuda_graphs_of_a_static_cache(client):
     from tests.pytorch.test_transformers import EXAMPLE, assert_generates_alike, built, counts, prompts
 
-    model, options = built().cuda(), {"client": client, "budget": {"trials": 1}, "keep_slower": True}
-    ours = hiptune_torch.optimize(model, EXAMPLE["input_ids"].cuda(), tokens=(1, 16), **options)
+    model = built().cuda()
+    ours = hiptune_torch.optimize(model, EXAMPLE["input_ids"].cuda(), tokens=(1, 16), client=client, **QUICK)
     for cache in ("dynamic", "static", "static"):  # a graph is replayed only after it has been run and recorded
         prompt = {name: it.cuda() for name, it in prompts(3, 7).items()}
         assert_generates_alike(ours, model, prompt, cache_implementation=cache)

@@ -5,11 +5,9 @@ import socket
 import pytest
 
 from hiptune import Client
-from tests.pytorch.models import assert_same, images, network, nn, torch
+from tests.pytorch.models import QUICK, assert_same, images, network, nn, torch
 
 hiptune_torch = pytest.importorskip("hiptune.torch")
-
-QUICK = {"budget": {"trials": 1}, "keep_slower": True}
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from hiptune import Client
-from tests.pytorch.models import nn, torch
+from tests.pytorch.models import QUICK, nn, torch
 
 hiptune_torch = pytest.importorskip("hiptune.torch")
 transformers = pytest.importorskip("transformers")
@@ -63,9 +63,9 @@ def test_products_written_as_functions_are_ranges_and_attention_is_left_alone(ki
 
 
 def test_a_llama_generates_on_compiled_kernels_and_its_misses_reach_the_service(server, tmp_path, capsys):
-    model, options = built(intermediate_size=32), {"budget": {"trials": 1}, "keep_slower": True, "cache": tmp_path}
+    model = built(intermediate_size=32)
     with Client(server.url) as client:
-        ours = hiptune_torch.optimize(model, EXAMPLE, tokens=(1, 8), client=client, **options)
+        ours = hiptune_torch.optimize(model, EXAMPLE, tokens=(1, 8), client=client, cache=tmp_path, **QUICK)
         assert "hiptune: Tuning 3 of 3: gemm fp32" in capsys.readouterr().err
         for lengths in [(7,), (2, 4), (1, 2, 2)]:
             assert_generates_alike(ours, model, prompts(*lengths))
